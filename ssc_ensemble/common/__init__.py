@@ -1,0 +1,1 @@
+"""Checks, files and progress bars that every other package uses."""

@@ -1,0 +1,7 @@
+"""Labelled images from any source, in one form and one order."""
+
+from .dataset import Dataset
+from .images import read_image
+from .load import DataSource, load_dataset, load_mnist_or_sample
+
+__all__ = ["DataSource", "Dataset", "load_dataset", "load_mnist_or_sample", "read_image"]

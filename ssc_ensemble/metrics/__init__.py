@@ -1,0 +1,27 @@
+"""Rates with their intervals, perturbation norms and layer similarity."""
+
+from .cka import linear_cka
+from .detection import (
+    Verdict,
+    accuracy,
+    false_positive_rate,
+    roc_auc,
+    success_rate,
+    true_positive_rate,
+    undetected_error,
+)
+from .norms import perturbation_norms
+from .rate import Rate
+
+__all__ = [
+    "Rate",
+    "Verdict",
+    "accuracy",
+    "false_positive_rate",
+    "linear_cka",
+    "perturbation_norms",
+    "roc_auc",
+    "success_rate",
+    "true_positive_rate",
+    "undetected_error",
+]

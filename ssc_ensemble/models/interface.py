@@ -1,0 +1,108 @@
+"""What goes into a classifier and what comes out: input shape, classes, logits."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from ..common.checks import Array, Bounds
+from .graph import Tensor
+
+_SMALLEST_PROBABILITY = 1e-37
+
+
+@dataclass(frozen=True)
+class Head:
+    """How a model's output encodes its answer."""
+
+    units: int
+    probabilities: bool
+
+    @property
+    def classes(self) -> int:
+        return max(self.units, 2)
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        """One logit per class, up to a shift. A single unit stands for class 1 against class 0."""
+        outputs = ops.reshape(ops.cast(outputs, "float32"), (-1, self.units))
+        if self.units == 1:
+            first = 1 - outputs if self.probabilities else ops.zeros_like(outputs)
+            outputs = ops.concatenate([first, outputs], axis=1)
+        return ops.log(outputs + _SMALLEST_PROBABILITY) if self.probabilities else outputs
+
+
+def input_shape(model: keras.Model) -> tuple[int | None, ...] | None:
+    """The shape of one input, or None for a model that does not declare it."""
+    if not isinstance(model, keras.Model):
+        raise TypeError(f"expected a Keras model, got {type(model).__name__}")
+    inputs = getattr(model, "inputs", None)
+    if not inputs:
+        return getattr(model, "image_shape", None)
+    if len(inputs) != 1 or len(model.outputs) != 1:
+        raise ValueError(
+            f"the model has {len(inputs)} inputs and {len(model.outputs)} outputs; "
+            "a classifier needs one image input and one output of class scores"
+        )
+    return tuple(inputs[0].shape[1:])
+
+
+def image_shape(model: keras.Model) -> tuple[int, ...] | None:
+    """The (height, width, channels) that a model takes, or None if it takes any size."""
+    shape: Any = input_shape(model)
+    if shape is None or None in shape:
+        return None
+    shape = (*shape, 1) if len(shape) == 2 else shape
+    if len(shape) != 3 or shape[-1] > 4:
+        raise ValueError(f"the model takes shape {shape}, which is not a channels-last image")
+    return shape
+
+
+def shaped_for(model: keras.Model, images: Array) -> Array:
+    """`images` with a channel axis added or dropped, if that is all that the model needs."""
+    expected = input_shape(model)
+    if expected is None:
+        return images
+    given = images.shape[1:]
+    for shape in (given, (*given, 1), given[:-1] if given[-1] == 1 else given):
+        if len(shape) == len(expected) and all(
+            size in (None, actual) for size, actual in zip(expected, shape, strict=True)
+        ):
+            return images.reshape(len(images), *shape)
+    raise ValueError(f"the model takes a batch of shape {(None, *expected)}, got {images.shape}")
+
+
+def probe_images(shape: tuple[int, ...], bounds: Bounds) -> Array:
+    """Two fixed noise images inside the range, then two far outside it."""
+    noise = np.random.default_rng(0).uniform(*bounds, size=(2, *shape))
+    return np.concatenate(
+        [noise, 30 * (noise[:1] - noise[1:]), 30 * (noise[1:] - noise[:1])]
+    ).astype(np.float32)
+
+
+def read_head(outputs: Tensor) -> Head:
+    """Tell probabilities from logits, given a model's outputs on `probe_images`.
+
+    The images outside the range push a lone logit out of [0, 1], which a sigmoid never leaves.
+    """
+    if keras.tree.is_nested(outputs):
+        raise TypeError(
+            "the model must return one array of class scores; "
+            "for an Ensemble, attack `ensemble.classifier` or call `audit`"
+        )
+    values = ops.convert_to_numpy(ops.cast(outputs, "float32"))
+    if values.ndim > 2 and values[0].size != values.shape[-1]:
+        raise ValueError(f"the model returns shape {values.shape[1:]}, not one score per class")
+    values = values.reshape(len(values), -1)
+    if not np.isfinite(values[:2]).all():
+        raise ValueError("the model returns NaN or infinite scores; check its weights")
+    values = values[np.isfinite(values).all(axis=1)]
+    units = values.shape[1]
+    sums_to_one = units == 1 or np.allclose(values.sum(axis=1), 1, atol=0.02)
+    return Head(units, bool(sums_to_one and values.min() >= 0 and values.max() <= 1))
+
+
+def head_of(model: keras.Model, shape: tuple[int, ...], bounds: Bounds) -> Head:
+    images = ops.convert_to_tensor(shaped_for(model, probe_images(shape, bounds)))
+    return read_head(model(images, training=False))

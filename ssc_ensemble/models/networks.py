@@ -1,0 +1,142 @@
+"""The papers' architectures, as functional models that end in logits.
+
+Each builder takes `front`, layers to apply to the image first, such as `SSC` or
+`split_and_shuffle`. Every initializer gets its own seed, because Keras's global seed is shared
+with whatever else runs in the process.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers
+
+Shape = tuple[int, ...]
+_VGG_BLOCKS = {16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
+
+
+class _Stack:
+    """A chain of seeded layers."""
+
+    def __init__(self, input_shape: Shape, front: Iterable[keras.Layer], seed: int) -> None:
+        self._random = np.random.default_rng(seed)
+        self._images = self._top = keras.Input(input_shape)
+        self.add(*front)
+
+    def add(self, *new_layers: keras.Layer) -> None:
+        for layer in new_layers:
+            self._top = layer(self._top)
+
+    def conv(self, filters: int, size: int, **options: Any) -> None:
+        self.add(layers.Conv2D(filters, size, kernel_initializer=self._initializer(), **options))
+
+    def dense(self, units: int, **options: Any) -> None:
+        self.add(layers.Dense(units, kernel_initializer=self._initializer(), **options))
+
+    def normalize(self) -> None:
+        # The default momentum of 0.99 leaves the statistics behind in a short run.
+        self.add(layers.BatchNormalization(momentum=0.9), layers.ReLU())
+
+    def dropout(self, rate: float) -> None:
+        self.add(layers.Dropout(rate, seed=self._seed()))
+
+    def finish(self, classes: int) -> keras.Model:
+        self.dense(classes)
+        return keras.Model(self._images, self._top)
+
+    def _seed(self) -> int:
+        return int(self._random.integers(2**31))
+
+    def _initializer(self) -> keras.Initializer:
+        return keras.initializers.GlorotUniform(self._seed())
+
+
+def small_cnn(
+    input_shape: Shape = (28, 28, 1),
+    classes: int = 10,
+    front: Sequence[keras.Layer] = (),
+    seed: int = 0,
+) -> keras.Model:
+    """The ensemble paper's MNIST network."""
+    stack = _Stack(input_shape, front, seed)
+    for filters, size in ((8, 5), (16, 3)):
+        stack.conv(filters, size, padding="same", use_bias=False)
+        stack.normalize()
+        stack.add(layers.MaxPooling2D())
+    stack.add(layers.Flatten())
+    stack.dropout(0.1)
+    stack.dense(10, use_bias=False)
+    stack.normalize()
+    return stack.finish(classes)
+
+
+def ssc_cnn(
+    input_shape: Shape = (28, 28, 1),
+    classes: int = 10,
+    front: Sequence[keras.Layer] = (),
+    seed: int = 0,
+    width: float = 1.0,
+) -> keras.Model:
+    """The SSCNets paper's MNIST network."""
+    stack = _Stack(input_shape, front, seed)
+    stack.conv(round(64 * width), 8, strides=2, padding="same", activation="relu")
+    stack.conv(round(128 * width), 6, strides=2, activation="relu")
+    stack.conv(round(128 * width), 5, activation="relu")
+    stack.add(layers.Flatten())
+    return stack.finish(classes)
+
+
+def vgg(
+    input_shape: Shape = (32, 32, 3),
+    classes: int = 10,
+    front: Sequence[keras.Layer] = (),
+    seed: int = 0,
+    depth: int = 16,
+    width: float = 1.0,
+) -> keras.Model:
+    """VGG-16 or VGG-19 with batch normalization. `width` scales every layer."""
+    if depth not in _VGG_BLOCKS:
+        raise ValueError(f"depth must be 16 or 19, got {depth}")
+    stack = _Stack(input_shape, front, seed)
+    for repeats, filters in zip(_VGG_BLOCKS[depth], (64, 128, 256, 512, 512), strict=True):
+        for _ in range(repeats):
+            stack.conv(round(filters * width), 3, padding="same", use_bias=False)
+            stack.normalize()
+        # "same" keeps a pixel to the end for the 30 x 30 input of disjoint T9.
+        stack.add(layers.MaxPooling2D(padding="same"))
+    stack.add(layers.Flatten())
+    for _ in range(2):
+        stack.dense(round(4096 * width), use_bias=False)
+        stack.normalize()
+        stack.dropout(0.2)
+    return stack.finish(classes)
+
+
+def substitute_cnn(
+    input_shape: Shape = (28, 28, 1),
+    classes: int = 10,
+    front: Sequence[keras.Layer] = (),
+    seed: int = 0,
+) -> keras.Model:
+    """Stride-2 convolutions and one hidden Dense layer: an architecture from neither paper."""
+    stack = _Stack(input_shape, front, seed)
+    for filters in (16, 32):
+        stack.conv(filters, 4, strides=2, padding="same", activation="relu")
+    stack.add(layers.Flatten())
+    stack.dense(100, activation="relu")
+    return stack.finish(classes)
+
+
+def robust_cnn(input_shape: Shape = (28, 28, 1), classes: int = 10, seed: int = 0) -> keras.Model:
+    """The network that `harden` trains: stride-2 convolutions down to a side of 8 or less."""
+    stack = _Stack(input_shape, (), seed)
+    halvings = max(1, math.ceil(math.log2(max(input_shape[:2]) / 8)))
+    for depth in range(halvings):
+        stack.conv(32 + 16 * depth, 4, strides=2, padding="same", activation="relu")
+    if min(input_shape[:2]) >= 3 * 2**halvings:
+        stack.conv(64, 3, activation="relu")
+    stack.add(layers.Flatten())
+    stack.dense(192, activation="relu")
+    return stack.finish(classes)
