@@ -1,0 +1,57 @@
+"""DeepFool in the L2 norm (Moosavi-Dezfooli et al. 2016)."""
+
+import keras
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..common.checks import UNIT_RANGE, Array, Bounds, check_count, check_number
+from .adapter import prepare, trace, trace_jacobian
+from .ball import per_image
+
+_PAST_THE_BOUNDARY = 1e-4  # of the input range
+
+
+def deepfool(
+    model: keras.Model,
+    x: ArrayLike,
+    y: ArrayLike | None = None,
+    steps: int = 50,
+    overshoot: float = 0.02,
+    candidates: int = 10,
+    *,
+    bounds: Bounds = UNIT_RANGE,
+) -> Array:
+    """Step to the nearest linearized boundary among the likeliest `candidates` classes.
+
+    An image that is not fooled within `steps` comes back unchanged.
+    """
+    check_count("steps", steps)
+    overshoot = check_number("overshoot", overshoot)
+    task = prepare(model, x, y, None, bounds)
+    network, (low, high) = task.network, task.bounds
+    rivals = min(check_count("candidates", candidates, least=2), network.head.classes) - 1
+    forward, jacobian = trace(network.logits, network.images), trace_jacobian(network, rivals)
+    one_hot = np.eye(network.head.classes, dtype=np.float32)
+
+    def attack(x: Array, labels: Array) -> Array:
+        logits = forward(x).numpy()
+        likeliest = np.argsort(np.where(one_hot[labels], np.inf, -logits), axis=1)[:, :rivals]
+        gap_weights = one_hot[likeliest] - one_hot[labels, None]
+        x_adv, total, active = x.copy(), np.zeros_like(x), np.arange(len(x))
+        for _ in range(steps):
+            standing = logits.argmax(axis=1) == labels[active]
+            active, logits = active[standing], logits[standing]
+            if not len(active):
+                break
+            gaps = np.einsum("nrc,nc->nr", gap_weights[active], logits)
+            normals = jacobian(x_adv[active], gap_weights[active]).numpy()
+            slopes = np.linalg.norm(normals.reshape(*gaps.shape, -1), axis=2) + 1e-20
+            distances = np.abs(gaps) / slopes + _PAST_THE_BOUNDARY * (high - low)
+            nearest = np.arange(len(active)), distances.argmin(axis=1)
+            direction = normals[nearest] / per_image(slopes[nearest], x)
+            total[active] += per_image(distances[nearest], x) * direction
+            x_adv[active] = np.clip(x[active] + (1 + overshoot) * total[active], low, high)
+            logits = forward(x_adv[active]).numpy()
+        return x_adv
+
+    return task.keep_successes(task.run("DeepFool", attack))

@@ -1,0 +1,16 @@
+"""The papers' defenses, as parts of Keras models."""
+
+from .contrast import ContrastSignificantFeatures, random_masks
+from .ensemble import Ensemble
+from .selective import SSC
+from .shuffle import split_and_shuffle
+from .significance import significant_weights
+
+__all__ = [
+    "SSC",
+    "ContrastSignificantFeatures",
+    "Ensemble",
+    "random_masks",
+    "significant_weights",
+    "split_and_shuffle",
+]

@@ -1,0 +1,52 @@
+"""Training a detector without its classifier's significant neurons."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..common.checks import Array
+from ..models.graph import flatten
+
+
+class ContrastSignificantFeatures(keras.callbacks.Callback):
+    """Holds the masked neurons' weights at zero throughout `fit`.
+
+    `masks` comes from `significant_weights`: one boolean vector for each of the model's last
+    Dense layers, true for the rows of its kernel that stay zero.
+    """
+
+    def __init__(self, masks: Sequence[ArrayLike]) -> None:
+        super().__init__()
+        self.masks = [np.asarray(mask, dtype=bool) for mask in masks]
+        if not self.masks or any(mask.ndim != 1 for mask in self.masks):
+            raise ValueError("masks must be the list of vectors that significant_weights returns")
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        dense = flatten(self.model).steps_of(keras.layers.Dense)[-len(self.masks) :]
+        self._kernels = [step.layer.kernel for step in dense]
+        have, need = [k.shape[0] for k in self._kernels], [len(mask) for mask in self.masks]
+        if have != need:
+            raise ValueError(
+                f"the masks are for Dense layers with {need} inputs, but this model's have {have}; "
+                "the detector needs the classifier's architecture"
+            )
+        self._zero()
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._zero()
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._zero()
+
+    def _zero(self) -> None:
+        for kernel, mask in zip(self._kernels, self.masks, strict=True):
+            kernel.assign(np.where(mask[:, None], 0, kernel.numpy()))
+
+
+def random_masks(masks: Sequence[ArrayLike], seed: int = 0) -> list[Array]:
+    """The control: masks that silence as many neurons in each layer, chosen at random."""
+    random = np.random.default_rng(seed)
+    return [random.permutation(mask) for mask in masks]
