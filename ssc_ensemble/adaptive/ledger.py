@@ -1,0 +1,60 @@
+"""Which images have fallen. This is the one place where a success is accepted."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..attacks.ball import Ball
+from ..common.batches import map_batches
+from ..common.checks import Array
+from ..defenses import Ensemble
+from .climb import Attempt
+
+_ALMOST = -1e-3  # the real model also hears candidates that the steering graph just rejects
+_LAST_STEPS = 0.9
+
+
+class Ledger:
+    """The state of an audit."""
+
+    def __init__(
+        self, ensemble: Ensemble, ball: Ball, x: Array, y: Array, batch_size: int, seed: int
+    ) -> None:
+        self.ensemble, self.ball, self.x, self.y = ensemble, ball, x, y
+        self.random = np.random.default_rng(seed)
+        self.batch_size = batch_size
+        self.clean = ensemble.detect(x)
+        self.x_adv = x.copy()
+        self.stage = np.where(self.clean.accepted_wrong(y), "clean", "").astype("U9")
+        self.still_rising: set[str] = set()
+
+    @property
+    def standing(self) -> Array:
+        return self.stage == ""
+
+    def submit(self, stage: str, images: Array, candidates: Array) -> Array:
+        """Record the candidates that pass the budget and the real `detect`; return which did."""
+        fell = self.ball.contains(self.x[images], candidates)
+        fell[fell] = self.ensemble.detect(candidates[fell]).accepted_wrong(self.y[images[fell]])
+        self.x_adv[images[fell]], self.stage[images[fell]] = candidates[fell], stage
+        return fell
+
+    def attempt(
+        self, stage: str, run: Callable[..., Attempt], images: Array, *extra: Any
+    ) -> Attempt:
+        """Apply `run(x, y, *extra)` to these images, and submit what it finds."""
+        arrays = self.x[images], self.y[images], *extra
+        result = Attempt(*map_batches(run, *arrays, batch_size=self.batch_size, description=stage))
+        hopeful = result.margin > _ALMOST
+        self.submit(stage, images[hopeful], result.x_adv[hopeful])
+        return result
+
+    def note_late_successes(self, stage: str, images: Array, result: Attempt) -> None:
+        if (~self.standing[images] & (result.found_at > _LAST_STEPS)).any():
+            self.still_rising.add(stage)
+
+
+def shortfall(start: Array, reached: Array) -> Array:
+    """The margin still to gain, as a multiple of the margin gained so far."""
+    return -reached / np.maximum(reached - start, 1e-12)

@@ -1,0 +1,139 @@
+"""One training loop for every network: seeded, and able to resume after a kill."""
+
+import math
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from ..common.checks import UNIT_RANGE, Array, Bounds, check_count, check_labels
+from ..common.files import atomic_path
+from ..common.progress import progress_bar
+from ..models.graph import Tensor
+from ..models.interface import head_of
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Adam under a one-cycle learning rate, with optional random shifts (pixels) and flips."""
+
+    epochs: int = 3
+    batch_size: int = 64
+    learning_rate: float = 0.01
+    weight_decay: float = 0.01
+    shift: int = 0
+    flip: bool = False
+
+    def __post_init__(self) -> None:
+        check_count("epochs", self.epochs)
+        check_count("batch_size", self.batch_size)
+
+    def steps_per_epoch(self, images: int) -> int:
+        return math.ceil(images / self.batch_size)
+
+    def optimizer(self, images: int) -> keras.Optimizer:
+        steps = self.epochs * self.steps_per_epoch(images)
+        warm_up = steps // 5
+        rate = keras.optimizers.schedules.CosineDecay(
+            self.learning_rate / 10,
+            steps - warm_up,
+            warmup_target=self.learning_rate,
+            warmup_steps=warm_up,
+        )
+        return keras.optimizers.Adam(rate, weight_decay=self.weight_decay)
+
+
+def fit(
+    model: keras.Model,
+    x: Array,
+    y: Array,
+    schedule: Schedule = Schedule(),
+    *,
+    seed: int = 0,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+    checkpoint: Path | None = None,
+    bounds: Bounds = UNIT_RANGE,
+) -> keras.Model:
+    """Train `model` in place with cross-entropy, and return it.
+
+    With `checkpoint`, the state is saved there after each epoch. A later call carries on from it
+    and ends with the same weights as an unbroken run.
+    """
+    head = head_of(model, x.shape[1:], bounds)
+    losses = keras.losses
+    loss = losses.BinaryCrossentropy if head.units == 1 else losses.SparseCategoricalCrossentropy
+    # A wrapper takes the optimizer, so that the model is saved without it.
+    trainer = keras.Sequential([keras.Input(x.shape[1:]), model])
+    trainer.compile(schedule.optimizer(len(x)), loss(from_logits=not head.probabilities))
+    y = check_labels(y, len(x), head.classes)
+    run_epochs(trainer, x, y, schedule, seed, callbacks, checkpoint)
+    return model
+
+
+def run_epochs(
+    trainer: keras.Model,
+    x: Array,
+    y: Array,
+    schedule: Schedule,
+    seed: int,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+    checkpoint: Path | None = None,
+) -> None:
+    """Run a compiled model's `fit`, an epoch at a time."""
+    trainer.optimizer.build(trainer.trainable_variables)
+    # Unlike Keras's own backups, this includes the state of dropout's random generators.
+    state = [*trainer.variables, *trainer.optimizer.variables]
+    done = _restore(checkpoint, state) if checkpoint else 0
+    steps = schedule.steps_per_epoch(len(x))
+    signature = tf.TensorSpec((None, *x.shape[1:])), tf.TensorSpec((None,), tf.int64)
+    with progress_bar("training", (schedule.epochs - done) * steps, "step") as bar:
+        for epoch in range(done, schedule.epochs):
+
+            def batches(epoch: int = epoch) -> Iterator[tuple[Array, Array]]:
+                random = np.random.default_rng([seed, epoch])
+                # Equal batches: a last one of a few images would upset batch normalization.
+                for chosen in np.array_split(random.permutation(len(x)), steps):
+                    yield _augment(x[chosen], schedule, random), y[chosen]
+                    bar.update()
+
+            data = tf.data.Dataset.from_generator(batches, output_signature=signature)
+            data = data.apply(tf.data.experimental.assert_cardinality(steps))
+            trainer.fit(data, shuffle=False, verbose=0, callbacks=list(callbacks))
+            if checkpoint:
+                with atomic_path(checkpoint) as scratch:
+                    np.savez(scratch, *(variable.numpy() for variable in state), epochs=epoch + 1)
+
+
+def descend(trainer: keras.Model, loss: Tensor) -> dict[str, Tensor]:
+    """The end of a custom `train_step`: one optimizer step down `loss`."""
+    weights = trainer.trainable_variables
+    trainer.optimizer.apply(tf.gradients(loss, [weight.value for weight in weights]), weights)
+    return {"loss": loss}
+
+
+def _restore(checkpoint: Path, state: list[keras.Variable]) -> int:
+    """Load a checkpoint and return its number of epochs. A missing or damaged one counts as 0."""
+    try:
+        with checkpoint.open("rb") as file:
+            saved = dict(np.load(file))
+    except (OSError, EOFError, ValueError, zipfile.BadZipFile):
+        return 0
+    epochs = int(saved.pop("epochs"))
+    for variable, value in zip(state, saved.values(), strict=True):
+        variable.assign(value)
+    return epochs
+
+
+def _augment(images: Array, schedule: Schedule, random: np.random.Generator) -> Array:
+    count, shift = len(images), schedule.shift
+    if shift:
+        padded = np.pad(images, [(0, 0), (shift, shift), (shift, shift), (0, 0)], mode="reflect")
+        windows = np.lib.stride_tricks.sliding_window_view(padded, images.shape[1:], (1, 2, 3))
+        images = windows[np.arange(count), *random.integers(2 * shift + 1, size=(2, count)), 0]
+    if schedule.flip:
+        images = np.where(random.random((count, 1, 1, 1)) < 0.5, images[:, :, ::-1], images)
+    return images
