@@ -1,7 +1,7 @@
 """Defend image classifiers against adversarial examples, and measure what the defense is worth."""
 
 from . import attacks, metrics, models, training
-from .adaptive import AuditResult, audit, transfer_attack
+from .adaptive import AuditResult, audit, square_attack, transfer_attack
 from .data import Dataset, load_dataset, load_mnist_or_sample, read_image
 from .defenses import (
     SSC,
@@ -12,4 +12,33 @@ from .defenses import (
     split_and_shuffle,
 )
 from .metrics import Rate, Verdict, linear_cka
-from .training import harden, protect
+from .report import plots
+from .training import calibrate, harden, protect
+
+__all__ = [
+    "SSC",
+    "AuditResult",
+    "ContrastSignificantFeatures",
+    "Dataset",
+    "Ensemble",
+    "Rate",
+    "Verdict",
+    "attacks",
+    "audit",
+    "calibrate",
+    "harden",
+    "linear_cka",
+    "load_dataset",
+    "load_mnist_or_sample",
+    "metrics",
+    "models",
+    "plots",
+    "protect",
+    "random_masks",
+    "read_image",
+    "significant_weights",
+    "split_and_shuffle",
+    "square_attack",
+    "training",
+    "transfer_attack",
+]

@@ -31,19 +31,22 @@ def climb(
     y: Array,
     targets: Array,
     start: Array,
+    strides: Array,
     enough: float = SAFE_MARGIN,
 ) -> Attempt:
     """Ascend with momentum. An image leaves the batch when any wrong class reaches `enough`.
 
-    The step follows a cosine from `eps` down to zero. Below that ceiling, each image's own step
-    shrinks when its objective falls and grows back when it rises.
+    The step follows a cosine from `strides * eps` down to zero. Below that ceiling, each image's
+    own step shrinks when its objective falls and grows back when it rises.
     """
     best = Attempt(start.copy(), *np.full((3, len(x)), -np.inf))
     active = np.arange(len(x))
     x_adv, velocity = start, np.zeros_like(x)
     pace, previous = np.ones(len(x), np.float32), np.full(len(x), -np.inf)
     for step in range(steps + 1):
-        margins, objective, slope = (value.numpy() for value in ascent(x_adv, targets))
+        margins, objective, slope = (
+            value.numpy() for value in ascent(x_adv, targets, np.float32(step / steps))
+        )
         margin = wrong_margins(margins, y).max(axis=1)
         better = margin > best.margin[active]
         best.x_adv[active[better]], best.margin[active[better]] = x_adv[better], margin[better]
@@ -60,7 +63,7 @@ def climb(
         if not going.all():
             state = active, x, y, targets, x_adv, velocity, pace, previous
             active, x, y, targets, x_adv, velocity, pace, previous = (a[going] for a in state)
-        ceiling = ball.eps * (1 + math.cos(math.pi * step / steps)) / 2
+        ceiling = strides[active] * ball.eps * (1 + math.cos(math.pi * step / steps)) / 2
         x_adv = ball.project(
             x, x_adv + per_image(ceiling * pace, x) * ball.steepest(x_adv, velocity)
         )

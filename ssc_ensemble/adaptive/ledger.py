@@ -27,6 +27,7 @@ class Ledger:
         self.clean = ensemble.detect(x)
         self.x_adv = x.copy()
         self.stage = np.where(self.clean.accepted_wrong(y), "clean", "").astype("U9")
+        self.best, self.best_margin = x.copy(), np.full(len(x), -np.inf)
         self.still_rising: set[str] = set()
 
     @property
@@ -46,6 +47,9 @@ class Ledger:
         """Apply `run(x, y, *extra)` to these images, and submit what it finds."""
         arrays = self.x[images], self.y[images], *extra
         result = Attempt(*map_batches(run, *arrays, batch_size=self.batch_size, description=stage))
+        better = result.margin > self.best_margin[images]
+        self.best[images[better]] = result.x_adv[better]
+        self.best_margin[images[better]] = result.margin[better]
         hopeful = result.margin > _ALMOST
         self.submit(stage, images[hopeful], result.x_adv[hopeful])
         return result
@@ -53,8 +57,3 @@ class Ledger:
     def note_late_successes(self, stage: str, images: Array, result: Attempt) -> None:
         if (~self.standing[images] & (result.found_at > _LAST_STEPS)).any():
             self.still_rising.add(stage)
-
-
-def shortfall(start: Array, reached: Array) -> Array:
-    """The margin still to gain, as a multiple of the margin gained so far."""
-    return -reached / np.maximum(reached - start, 1e-12)

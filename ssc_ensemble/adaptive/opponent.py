@@ -1,33 +1,24 @@
 """A defense as its attacker sees it: how near each class is to being accepted."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import cached_property
 
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from ..attacks.adapter import CLASSES, Network, trace
-from ..common.checks import Array, Bounds
+from ..attacks.ball import Ball
+from ..common.checks import UNIT_RANGE, Array, Bounds, check_images, check_labels
 from ..defenses import Ensemble
-from ..defenses.selective import straight_through
+from ..defenses.selective import softened
 from ..models.graph import Graph, Tensor
-from ..models.interface import shaped_for
 
-# images, targets -> margins (N, classes), objective (N), its gradient
-Ascent = Callable[[Array, Array], tuple[Tensor, Tensor, Tensor]]
-_TEMPERATURE = 0.1  # of the spread of a member's logits
-
-
-def as_ensemble(model: keras.Model, images: Array, bounds: Bounds) -> Ensemble:
-    """A plain model becomes an ensemble that never flags."""
-    if not isinstance(model, Ensemble):
-        shape = shaped_for(model, images).shape[1:]
-        return Ensemble(model, [], bounds, min_margin=0, image_shape=shape)
-    if bounds[0] < model.bounds[0] or bounds[1] > model.bounds[1]:
-        raise ValueError(f"bounds {bounds} reach outside the ensemble's own, {model.bounds}")
-    return model
+# images, targets, progress from 0 to 1 -> margins (N, classes), objective (N), its gradient
+Ascent = Callable[[Array, Array, np.float32], tuple[Tensor, Tensor, Tensor]]
+# Of the soft minimum, over one run, in units of the spread of a member's logits.
+_FIRST_TEMPERATURE, _LAST_TEMPERATURE = 0.1, 0.005
 
 
 class Opponent:
@@ -35,7 +26,7 @@ class Opponent:
 
     def __init__(self, ensemble: Ensemble, images: Array, bounds: Bounds) -> None:
         self.networks = [Network(member, images.shape[1:], bounds) for member in ensemble.members]
-        self.classes = ensemble.classes
+        self.ensemble, self.classes = ensemble, ensemble.classes
         self.batch_size = min(network.batch_size for network in self.networks)
         self._min_margin = ensemble.min_margin
         self._images = self.networks[0].images
@@ -50,26 +41,34 @@ class Opponent:
         leads = self._forward(images)[0].numpy()
         return (leads / self.scales[:, None, None]).min(axis=0)
 
-    def ascent(self, graphs: Sequence[Graph] = (), steepness: float | None = None) -> Ascent:
-        """The joint targeted objective. `graphs` and `steepness` choose surrogate gradients."""
+    def ascent(self, graphs: Sequence[Graph] = (), softness: float = 1.0) -> Ascent:
+        """The joint targeted objective, on the members' own graphs or on surrogate `graphs`.
 
-        def ascent(images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            logits = self._logits(images, graphs)
+        SSC gates start `softness` times less steep, and sharpen as a run goes on. The margins
+        always come from the true gates.
+        """
+
+        def ascent(
+            images: Tensor, targets: Tensor, progress: Tensor
+        ) -> tuple[Tensor, Tensor, Tensor]:
+            with softened(softness ** (1 - progress) if softness != 1 else 1.0):
+                logits = self._logits(images, graphs)
             scales = self.scales[:, None, None]
             chosen = tf.one_hot(targets, self.classes)
             # Every member must put the target above every other class: a soft minimum of the gaps.
             gaps = tf.reduce_sum(logits * chosen, axis=2, keepdims=True) - logits - self._min_margin
             gaps = tf.where(chosen > 0, np.inf, gaps / scales)
-            objective = -tf.reduce_logsumexp(-gaps / _TEMPERATURE, axis=(0, 2))
+            temperature = _FIRST_TEMPERATURE * (_LAST_TEMPERATURE / _FIRST_TEMPERATURE) ** progress
+            objective = -temperature * tf.reduce_logsumexp(-gaps / temperature, axis=(0, 2))
             try:
                 (slope,) = tf.gradients(objective, images, unconnected_gradients="zero")
             except LookupError:  # an operation that has no gradient at all
                 slope = tf.zeros_like(images)
             slope = tf.where(tf.math.is_finite(slope), slope, 0.0)
-            return tf.reduce_min(self._leads(logits) / scales, axis=0), objective, slope
+            leads = self._leads(logits if softness == 1 else self._logits(images))
+            return tf.reduce_min(leads / scales, axis=0), objective, slope
 
-        with nullcontext() if steepness is None else straight_through(steepness):
-            return trace(ascent, self._images, CLASSES)
+        return trace(ascent, self._images, CLASSES, tf.TensorSpec([]))
 
     @cached_property
     def _forward(self) -> Callable[[Array], tuple[Tensor, Tensor]]:
@@ -87,6 +86,27 @@ class Opponent:
         """Each class's lead over the best other class, less the threshold."""
         first, second = tf.split(tf.math.top_k(logits, 2).values, 2, axis=2)
         return logits - tf.where(logits == first, second, first) - self._min_margin
+
+
+def confront(
+    model: keras.Model,
+    x: ArrayLike,
+    y: ArrayLike | None,
+    eps: float,
+    norm: float | str,
+    bounds: Bounds | None,
+) -> tuple[Opponent, Array, Array, Ball]:
+    """An attack's checked arguments: the opponent, the images, their labels and the ball."""
+    own_bounds = model.bounds if isinstance(model, Ensemble) else UNIT_RANGE
+    ball = Ball.checked(eps, norm, own_bounds if bounds is None else bounds)
+    images = check_images(x, ball.bounds)
+    if not len(images):
+        raise ValueError("x has no images")
+    ensemble = Ensemble.around(model, images, ball.bounds)
+    labels = check_labels(
+        ensemble.detect(images).label if y is None else y, len(images), ensemble.classes
+    )
+    return Opponent(ensemble, images, ball.bounds), images, labels, ball
 
 
 def wrong_margins(margins: Array, labels: Array) -> Array:

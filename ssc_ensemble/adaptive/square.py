@@ -3,42 +3,70 @@
 import math
 from functools import partial
 
+import keras
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..attacks.ball import Ball, lengths
-from ..common.checks import Array
+from ..common.batches import map_batches
+from ..common.checks import Array, Bounds, check_count
 from .climb import SAFE_MARGIN, Attempt
-from .ledger import Ledger, shortfall
-from .opponent import Opponent, wrong_margins
+from .ledger import Ledger
+from .opponent import Opponent, confront, wrong_margins
 
 _SHORT_QUERIES = 150
 _LONG_QUERIES = 5000
-_REACH = 0.5
+_KEEPS_UP = 0.1  # in units of the logits' spread
+_PAYS = 0.002  # of the standing images
 # The squares' area halves at each of these shares of the run.
 _HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)
 
 
-def square_search(
-    ledger: Ledger, opponent: Opponent, clean: Array, blind: Array, effort: float
-) -> None:
-    """A short search on every standing image, and a long one if gradients seem to have failed."""
+def square_attack(
+    model: keras.Model,
+    x: ArrayLike,
+    y: ArrayLike | None = None,
+    eps: float = 0.3,
+    queries: int = _LONG_QUERIES,
+    *,
+    norm: float | str = "inf",
+    bounds: Bounds | None = None,
+    seed: int = 0,
+) -> Array:
+    """Square search alone, on a model or an Ensemble: the best image found for each of `x`."""
+    opponent, images, labels, ball = confront(model, x, y, eps, norm, bounds)
+    run = partial(_search, opponent, ball, check_count("queries", queries))
+    seeds = np.random.default_rng(seed).integers(2**32, size=len(images))
+    return map_batches(
+        run, images, labels, seeds, batch_size=opponent.batch_size, description="square"
+    )[0]
 
-    def search(images: Array, queries: int) -> Attempt:
-        run = partial(_search, opponent, ledger.ball, math.ceil(queries * effort))
-        return ledger.attempt(
-            "square", run, images, ledger.random.integers(2**32, size=len(images))
-        )
 
-    images = np.flatnonzero(ledger.standing)
-    if not len(images):
-        return
-    result = search(images, _SHORT_QUERIES)
-    standing = ledger.standing[images]
-    start = wrong_margins(clean[images], ledger.y[images]).max(axis=1)
-    promising = (shortfall(start, result.margin) <= _REACH) & ~standing.all()
-    images = images[standing & (blind[images] | promising)]
-    if len(images):
-        ledger.note_late_successes("square", images, search(images, _LONG_QUERIES))
+def square_search(ledger: Ledger, opponent: Opponent, blind: Array, effort: float) -> None:
+    """A short search on every standing image, and a long one where gradients seem to fail.
+
+    On a model with honest gradients, a short search ends far behind the gradient stages. The
+    images on which it keeps up get the long search, and if that pays, so do all the others.
+    """
+
+    def search(chosen: Array, queries: int) -> Array:
+        """Return the margins reached."""
+        margins = np.full(len(chosen), -np.inf)
+        if len(images := np.flatnonzero(chosen & ledger.standing)):
+            run = partial(_search, opponent, ledger.ball, math.ceil(queries * effort))
+            result = ledger.attempt(
+                "square", run, images, ledger.random.integers(2**32, size=len(images))
+            )
+            margins[images] = result.margin
+            if queries == _LONG_QUERIES:
+                ledger.note_late_successes("square", images, result)
+        return margins
+
+    standing, by_gradients = ledger.standing, ledger.best_margin.copy()
+    suspect = blind | (search(standing, _SHORT_QUERIES) > by_gradients - _KEEPS_UP)
+    search(suspect, _LONG_QUERIES)
+    if (standing & ~ledger.standing).sum() > _PAYS * standing.sum():
+        search(~suspect, _LONG_QUERIES)
 
 
 def _search(
@@ -91,8 +119,13 @@ def _move_mass(
     giver, taker = _window(x, size, random), _window(x, size, random)
     bump = np.outer(*(np.hanning(side + 2)[1:-1] for side in size)).astype(np.float32)[..., None]
     bump = bump * _signs(random, (len(x), 1, 1, x.shape[-1]))
-    square = bump / lengths(bump) + random.random() * change[taker] / lengths(change[taker])
-    change[giver] = change[taker] = 0
+    # Gentle moves as well as bold ones, so that the search can settle.
+    boldness = np.float32(random.random() ** 2)
+    square = boldness * bump / lengths(bump) + (1 - boldness) * change[taker] / lengths(
+        change[taker]
+    )
+    change[giver] *= 1 - boldness
+    change[taker] = 0
     unspent = np.sqrt(np.maximum(ball.eps**2 - lengths(change) ** 2, 0))
     change[taker] = unspent * square / lengths(square)
     return ball.project(x, x + change)

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..common.batches import map_batches
-from ..common.checks import Array, Bounds, check_labels, check_number
-from .joint import joint_search
+from ..common.checks import Array, Bounds, check_number
+from .joint import JointSearch
 from .ledger import Ledger
-from .opponent import Opponent, as_ensemble, likeliest_targets
+from .opponent import confront, likeliest_targets
 from .result import AuditResult
 from .square import square_search
-from .surrogates import surrogate_ascents
-from .transfer import checked_arguments, transfer_attack
+from .surrogates import surrogate_ascent
+from .transfer import transfer_attack
 
 log = logging.getLogger(__name__)
 
@@ -45,19 +45,15 @@ def audit(
         effort: multiplies the steps, restarts and queries.
         seed: for the restarts and the Square search.
     """
-    images, ball = checked_arguments(model, x, eps, norm, bounds)
     check_number("effort", effort, low=0.01)
-    ensemble = as_ensemble(model, images, ball.bounds)
-    labels = check_labels(
-        ensemble.detect(images).label if y is None else y, len(images), ensemble.classes
-    )
-    opponent = Opponent(ensemble, images, ball.bounds)
+    opponent, images, labels, ball = confront(model, x, y, eps, norm, bounds)
+    ensemble = opponent.ensemble
     ledger = Ledger(ensemble, ball, images, labels, opponent.batch_size, seed)
     ascent = opponent.ascent()
 
     def survey(x: Array, y: Array) -> tuple[Array, Array]:
         margins = opponent.margins(x)
-        slope = ascent(x, likeliest_targets(margins, y, 1)[:, 0])[2].numpy()
+        slope = ascent(x, likeliest_targets(margins, y, 1)[:, 0], np.float32(0))[2].numpy()
         return margins, ~slope.reshape(len(x), -1).any(axis=1)
 
     clean, blind = map_batches(
@@ -65,11 +61,10 @@ def audit(
     )
     if ball.eps > 0:
         if not blind.all():
-            joint_search(ledger, "joint", ascent, clean, effort)
-        if ledger.standing.any():
-            for surrogate in surrogate_ascents(opponent, ball.bounds[1] - ball.bounds[0]):
-                ledger.still_rising.clear()  # only the last gradient stage's state matters
-                joint_search(ledger, "surrogate", surrogate, clean, effort)
+            JointSearch(ledger, "joint", ascent, clean, effort).run()
+        if ledger.standing.any() and (surrogate := surrogate_ascent(opponent, ball)):
+            ledger.still_rising.clear()  # only the last gradient stage's state matters
+            JointSearch(ledger, "surrogate", surrogate, clean, effort).run()
         for substitute in substitutes:
             if len(standing := np.flatnonzero(ledger.standing)):
                 x_adv = transfer_attack(
@@ -82,7 +77,7 @@ def audit(
                 )
                 ledger.submit("transfer", standing, x_adv)
         unaided = blind & ~np.any(ledger.stage == "surrogate")
-        square_search(ledger, opponent, clean, unaided, effort)
+        square_search(ledger, opponent, unaided, effort)
 
     # The final replay is the user's own call: all images at once, through the public `detect`.
     verdict = ensemble.detect(ledger.x_adv)

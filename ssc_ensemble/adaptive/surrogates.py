@@ -1,6 +1,6 @@
 """Useful gradients for layers whose true ones are flat or erratic."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -9,24 +9,25 @@ import numpy as np
 import tensorflow as tf
 
 from ..attacks.adapter import Network
+from ..attacks.ball import Ball
 from ..defenses import SSC
 from ..models.graph import Graph, Step, Tensor, all_layers
 from .opponent import Ascent, Opponent
 
-# The soft gate's steepness, times the input range: one sees far from the threshold, one near it.
-_SOFT_GATES = (15.0, 50.0)
+_SOFT_STEEPNESS = 30.0  # where an SSC gate starts, times the input range
 _FLAT_SHARE = 0.05
 
 
-def surrogate_ascents(opponent: Opponent, span: float) -> Iterator[Ascent]:
-    """One objective for each surrogate that applies. Their forward passes are the true ones."""
+def surrogate_ascent(opponent: Opponent, ball: Ball) -> Ascent | None:
+    """The objective with surrogate gradients, or None if the defense has no use for any."""
     graphs = [_through_flat_layers(network) for network in opponent.networks]
     layers = [layer for network in opponent.networks for layer in all_layers(network.model)]
-    if any(isinstance(layer, SSC) and layer.selective for layer in layers):
-        for steepness in _SOFT_GATES:
-            yield opponent.ascent(graphs, steepness / span)
-    elif graphs != [network.graph for network in opponent.networks]:
-        yield opponent.ascent(graphs)
+    gates = [layer.steepness for layer in layers if isinstance(layer, SSC) and layer.selective]
+    span = ball.bounds[1] - ball.bounds[0]
+    softness = max(1.0, max(gates, default=0) * span / _SOFT_STEEPNESS)
+    if softness == 1 and graphs == [network.graph for network in opponent.networks]:
+        return None
+    return opponent.ascent(graphs, softness)
 
 
 def _through_flat_layers(network: Network) -> Graph:

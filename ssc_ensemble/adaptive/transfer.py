@@ -4,27 +4,14 @@ import keras
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..attacks.ball import Ball
 from ..common.batches import map_batches
-from ..common.checks import UNIT_RANGE, Array, Bounds, check_images, check_labels
+from ..common.checks import Array, Bounds
 from .climb import climb
-from .opponent import Opponent, as_ensemble, likeliest_targets
-from .surrogates import surrogate_ascents
+from .opponent import confront, likeliest_targets
+from .surrogates import surrogate_ascent
 
 _TARGETS = 2
 _STEPS = 20
-
-
-def checked_arguments(
-    model: keras.Model, x: ArrayLike, eps: float, norm: float | str, bounds: Bounds | None
-) -> tuple[Array, Ball]:
-    ball = Ball.checked(
-        eps, norm, getattr(model, "bounds", UNIT_RANGE) if bounds is None else bounds
-    )
-    images = check_images(x, ball.bounds)
-    if not len(images):
-        raise ValueError("x has no images")
-    return images, ball
 
 
 def transfer_attack(
@@ -41,18 +28,18 @@ def transfer_attack(
     Unlike the audit, this does not stop at the first success, since barely wrong images seldom
     transfer.
     """
-    images, ball = checked_arguments(substitute, x, eps, norm, bounds)
-    opponent = Opponent(as_ensemble(substitute, images, ball.bounds), images, ball.bounds)
-    ascent = next(surrogate_ascents(opponent, ball.bounds[1] - ball.bounds[0]), None)
-    ascent = ascent or opponent.ascent()
+    opponent, images, labels, ball = confront(substitute, x, y, eps, norm, bounds)
+    ascent = surrogate_ascent(opponent, ball) or opponent.ascent()
 
     def attack(x: Array, y: Array) -> Array:
         targets = likeliest_targets(opponent.margins(x), y, _TARGETS)
-        runs = [climb(ascent, ball, _STEPS, x, y, target, x, enough=np.inf) for target in targets.T]
+        runs = [
+            climb(ascent, ball, _STEPS, x, y, target, x, np.ones(len(x), np.float32), enough=np.inf)
+            for target in targets.T
+        ]
         winners = np.argmax([run.margin for run in runs], axis=0)
         return np.stack([run.x_adv for run in runs])[winners, np.arange(len(x))]
 
-    labels = check_labels(y, len(images), opponent.classes)
     return map_batches(
         attack, images, labels, batch_size=opponent.batch_size, description="transfer"
     )

@@ -6,6 +6,7 @@ and every other layer runs as it is.
 """
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import keras
@@ -62,7 +63,7 @@ class _Block:
     def _convolve(self, x: Tensor) -> Tensor:
         conv = self.first.layer
         if self.kernel.shape[2] <= _FEW_CHANNELS and conv.strides in ((1, 1), (2, 2)):
-            return _blocked_convolution(x, self.kernel, conv.strides[0], conv.padding)
+            return _thin_convolution(x, self.kernel, conv.strides[0], conv.padding)
         return tf.nn.conv2d(x, self.kernel, conv.strides, conv.padding.upper())
 
 
@@ -109,8 +110,26 @@ def _is_relu(layer: keras.Layer) -> bool:
     return type(layer) is layers.Activation and layer.activation is keras.activations.relu
 
 
-def _blocked_convolution(x: Tensor, kernel: Array, stride: int, padding: str) -> Tensor:
-    """The same convolution over 2 x 2 blocks of pixels, which fills the CPU's vector lanes."""
+def _thin_convolution(x: Tensor, kernel: Array, stride: int, padding: str) -> Tensor:
+    """A convolution over few channels, regrouped into 2 x 2 blocks to fill the vector lanes."""
+    if stride == 2:
+        return _over_blocks(x, kernel, stride, padding)
+
+    # At stride 1, each pixel of a block sums in another order. That would settle max-pooling's
+    # ties on flat ground differently from the real model, so only the gradient uses blocks.
+    @tf.custom_gradient
+    def convolve(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        def backward(upstream: Tensor) -> Tensor:
+            even = [(0, 0), *((0, side % 2) for side in upstream.shape[1:3]), (0, 0)]
+            return tf.gradients(_over_blocks(x, kernel, 1, padding), x, tf.pad(upstream, even))[0]
+
+        return tf.nn.conv2d(x, kernel, 1, padding.upper()), backward
+
+    return convolve(x)
+
+
+def _over_blocks(x: Tensor, kernel: Array, stride: int, padding: str) -> Tensor:
+    """The convolution through `space_to_depth`. At stride 1, odd sides are rounded up."""
     phases = 2 // stride  # outputs per block, along one axis
     size, extent = np.array(x.shape[1:3]), np.array(kernel.shape[:2])
     channels, filters = kernel.shape[2:]
@@ -126,12 +145,9 @@ def _blocked_convolution(x: Tensor, kernel: Array, stride: int, padding: str) ->
 
     after = needed - size - before
     x = tf.pad(x, [(0, 0), *zip(before, np.maximum(after, 0), strict=True), (0, 0)])
-    x = tf.nn.space_to_depth(_crop(x, needed), 2)
-    x = tf.nn.conv2d(x, blocked.reshape(*taps, 4 * channels, -1), 1, "VALID")
-    return _crop(tf.nn.depth_to_space(x, 2), output) if phases == 2 else x
-
-
-def _crop(x: Tensor, size: Array) -> Tensor:
-    if tuple(x.shape[1:3]) == tuple(size):
-        return x
-    return tf.slice(x, [0, 0, 0, 0], [-1, *size, -1])
+    if (after < 0).any():
+        x = tf.slice(x, [0, 0, 0, 0], [-1, *needed, -1])
+    x = tf.nn.conv2d(
+        tf.nn.space_to_depth(x, 2), blocked.reshape(*taps, 4 * channels, -1), 1, "VALID"
+    )
+    return tf.nn.depth_to_space(x, 2) if phases == 2 else x

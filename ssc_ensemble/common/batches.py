@@ -19,7 +19,6 @@ def map_batches(
     *arrays: Any,
     batch_size: int,
     description: str,
-    threads: bool = True,
 ) -> Any:
     """Join `function(*batch)` over batches of `arrays`. It returns an array, or a tuple of them."""
     count = len(arrays[0])
@@ -32,8 +31,7 @@ def map_batches(
         return function(*(array[start:stop] for array in arrays))
 
     results = []
-    pool = ThreadPoolExecutor(_IN_FLIGHT if threads else 1)
-    with pool, progress_bar(description, count, "image") as bar:
+    with ThreadPoolExecutor(_IN_FLIGHT) as pool, progress_bar(description, count, "image") as bar:
         for size, result in zip(np.diff(edges), pool.map(run, edges[:-1], edges[1:]), strict=True):
             results.append(result)
             bar.update(size)

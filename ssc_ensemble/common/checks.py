@@ -13,7 +13,7 @@ UNIT_RANGE: Bounds = (0.0, 1.0)
 def check_bounds(bounds: ArrayLike) -> Bounds:
     pair = np.asarray(bounds, dtype=float)
     if pair.shape != (2,) or not np.isfinite(pair).all() or pair[0] >= pair[1]:
-        raise ValueError(f"bounds must be a finite (low, high) with low < high, got {bounds}")
+        raise ValueError(f"bounds must be a finite (low, high) with low < high, got {bounds!r}")
     return float(pair[0]), float(pair[1])
 
 

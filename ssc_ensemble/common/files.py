@@ -1,6 +1,5 @@
 """Writing files so that nobody ever sees half of one."""
 
-import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,4 +13,4 @@ def atomic_path(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
         scratch = Path(folder, path.name)
         yield scratch
-        os.replace(scratch, path)
+        scratch.replace(path)

@@ -26,13 +26,14 @@ def read_catalog(name: str, shape: Shape | None) -> tuple[Split | None, Split | 
     builder = tfds.builder(name)
     keys = builder.info.supervised_keys or ("image", "label")
     features = builder.info.features
-    image, label = (features[key] if key in features else None for key in keys[:2])
+    image, label = map(dict(features.items()).get, keys[:2])
     if not (isinstance(image, tfds.features.Image) and isinstance(label, tfds.features.ClassLabel)):
         raise ValueError(f"{name} is not an image classification dataset")
     if not builder.is_prepared():
         if os.environ.get("SSC_ENSEMBLE_OFFLINE") == "1":
             raise FileNotFoundError(
-                f"{name} is not on this machine, and SSC_ENSEMBLE_OFFLINE=1 forbids the download; {remedy}"
+                f"{name} is not on this machine, and SSC_ENSEMBLE_OFFLINE=1 forbids the "
+                f"download; {remedy}"
             )
         if not _reachable(builder):
             raise FileNotFoundError(

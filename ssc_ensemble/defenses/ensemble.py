@@ -1,11 +1,14 @@
 """A classifier and the detectors that must agree with it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import ops
 from numpy.typing import ArrayLike
 
@@ -14,7 +17,7 @@ from ..common.checks import UNIT_RANGE, Array, Bounds, check_bounds, check_image
 from ..common.files import atomic_path
 from ..metrics import Verdict
 from ..models.graph import Tensor, flatten
-from ..models.interface import head_of, input_shape, shaped_for
+from ..models.interface import Head, head_of, input_shape, shaped_for
 
 FORMAT_VERSION = 1
 _LARGEST_MARGIN = 80.0  # float32 probabilities hold no more, and logits should score alike
@@ -47,13 +50,14 @@ class Ensemble(keras.Model):
         image_shape: Sequence[int] | None = None,
         **kwargs: Any,
     ) -> None:
+        # A saved file carries these, because Keras builds the members only after loading them all.
+        heads = [Head(**head) for head in kwargs.pop("heads", ())]
         super().__init__(**{"dtype": "float32"} | kwargs)
         if not isinstance(detectors, Sequence):
             raise TypeError("detectors must be a list of Keras models, such as [detector]")
         if not detectors and min_margin is None:
             raise ValueError("an Ensemble without detectors or a min_margin would flag nothing")
-        declared = input_shape(classifier)
-        shape: Any = declared if image_shape is None else tuple(image_shape)
+        shape: Any = input_shape(classifier) if image_shape is None else tuple(image_shape)
         if shape is None or None in shape:
             raise ValueError("the classifier does not fix its input size; pass image_shape")
         self.classifier = classifier
@@ -62,7 +66,7 @@ class Ensemble(keras.Model):
         self.bounds = check_bounds(bounds)
         self.min_margin = check_number("min_margin", min_margin or 0, high=_LARGEST_MARGIN)
 
-        self._heads = [head_of(member, shape, self.bounds) for member in self.members]
+        self._heads = heads or [head_of(member, shape, self.bounds) for member in self.members]
         counts = [head.classes for head in self._heads]
         if len(set(counts)) > 1:
             raise ValueError(f"the members must have the same number of classes, got {counts}")
@@ -71,9 +75,23 @@ class Ensemble(keras.Model):
         self.class_names = tuple(map(str, names))
         if len(self.class_names) != self.classes:
             raise ValueError(f"got {len(names)} class names for {self.classes} classes")
-        self._batch_size = min(flatten(member).batch_size(shape, 256) for member in self.members)
+        self._batch_size = cache(
+            lambda: min(flatten(member).batch_size(shape, 256) for member in self.members)
+        )
+        self._forward = cache(self._compile_forward)
         # Keras exports a subclassed model only after a call has shown its input.
         self(keras.Input(self.image_shape))
+
+    @classmethod
+    def around(cls, model: keras.Model, images: Array, bounds: Bounds) -> Self:
+        """`model` itself if it is an ensemble, or else one around it that never flags."""
+        if not isinstance(model, cls):
+            return cls(
+                model, [], bounds, min_margin=0, image_shape=shaped_for(model, images).shape[1:]
+            )
+        if bounds[0] < model.bounds[0] or bounds[1] > model.bounds[1]:
+            raise ValueError(f"bounds {bounds} reach outside the ensemble's own, {model.bounds}")
+        return model
 
     @property
     def members(self) -> list[keras.Model]:
@@ -89,16 +107,24 @@ class Ensemble(keras.Model):
         if not len(images):
             return Verdict(np.zeros(0, np.int64), np.zeros(0, bool), np.zeros(0, np.float32))
 
-        def judge(batch: Array) -> tuple[Array, ...]:
-            outputs = self.predict_on_batch(batch)
-            return outputs["label"].astype(np.int64), outputs["flagged"], outputs["score"]
+        forward = self._forward()
 
-        # JAX's Keras trainer moves the weights out of the model during a call.
-        threads = keras.backend.backend() == "tensorflow"
-        size = self._batch_size
+        def judge(batch: Array) -> tuple[Array, ...]:
+            label, flagged, score = (
+                ops.convert_to_numpy(part) for part in Verdict(**forward(batch))
+            )
+            return label.astype(np.int64), flagged, score
+
         return Verdict(
-            *map_batches(judge, images, batch_size=size, description="detect", threads=threads)
+            *map_batches(judge, images, batch_size=self._batch_size(), description="detect")
         )
+
+    def _compile_forward(self) -> Callable[[Array], dict[str, Tensor]]:
+        if keras.backend.backend() != "tensorflow":
+            return lambda batch: self.call(ops.convert_to_tensor(batch))
+        # One graph for every batch size, where `predict` would trace again and set up a pipeline.
+        images = tf.TensorSpec((None, *self.image_shape))
+        return tf.function(self.call, autograph=False).get_concrete_function(images)
 
     def call(self, images: Tensor) -> dict[str, Tensor]:
         logits = ops.stack(
@@ -144,6 +170,7 @@ class Ensemble(keras.Model):
             "format_version": FORMAT_VERSION,
             "name": self.name,
             "members": members,
+            "heads": [asdict(head) for head in self._heads],
             "bounds": list(self.bounds),
             "class_names": list(self.class_names),
             "min_margin": self.min_margin,

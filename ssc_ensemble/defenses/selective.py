@@ -17,17 +17,17 @@ KERNELS = {
     "filter1": np.array([[0, -1, 0], [-1, 4, -1], [0, -1, 0]]) / 4,
     "filter2": np.array([[-1, -1, -1], [-1, 8, -1], [-1, -1, -1]]) / 8,
 }
-_backward_steepness: ContextVar[float | None] = ContextVar("backward_steepness", default=None)
+_softness: ContextVar[Tensor] = ContextVar("softness", default=1.0)
 
 
 @contextmanager
-def straight_through(steepness: float) -> Iterator[None]:
-    """Inside this block, SSC layers keep their output but take the gradient of a softer gate."""
-    token = _backward_steepness.set(steepness)
+def softened(softness: Tensor) -> Iterator[None]:
+    """Inside this block, every SSC layer's gate is `softness` times less steep."""
+    token = _softness.set(softness)
     try:
         yield
     finally:
-        _backward_steepness.reset(token)
+        _softness.reset(token)
 
 
 @keras.saving.register_keras_serializable(package="ssc_ensemble")
@@ -80,11 +80,8 @@ class SSC(keras.Layer):
         if not self.selective:
             return self._edges(images)
         excess = ops.abs(self._edges(ops.sum(images, axis=-1, keepdims=True))) - self.threshold
-        gate = ops.sigmoid(self.steepness * excess)
-        if (steepness := _backward_steepness.get()) is not None:
-            soft = ops.sigmoid(steepness * excess)
-            gate = soft + ops.stop_gradient(gate - soft)
-        return images * gate
+        steepness = ops.cast(self.steepness / _softness.get(), self.compute_dtype)
+        return images * ops.sigmoid(steepness * excess)
 
     def _edges(self, images: Tensor) -> Tensor:
         taps = np.tile(self._taps[:, :, None, None], (1, 1, images.shape[-1], 1))

@@ -2,11 +2,12 @@
 
 from .baselines import fit_adversarial_detector, fit_gradient_alignment
 from .fitting import Schedule, fit
-from .hardening import harden
+from .hardening import calibrate, harden
 from .protection import protect
 
 __all__ = [
     "Schedule",
+    "calibrate",
     "fit",
     "fit_adversarial_detector",
     "fit_gradient_alignment",

@@ -27,7 +27,7 @@ def fit_adversarial_detector(
     checkpoint: Path | None = None,
     bounds: Bounds = UNIT_RANGE,
 ) -> keras.Model:
-    """Train on `x` plus FGSM versions of a `share` of it, made on the classifier (Tramèr et al.)."""
+    """Train on `x` plus FGSM versions of a `share` of it, made on `classifier` (Tramèr)."""
     chosen = np.random.default_rng(seed).permutation(len(x))[: round(share * len(x))]
     x = np.concatenate([x, fgsm(classifier, x[chosen], y[chosen], eps, bounds=bounds)])
     y = np.concatenate([y, y[chosen]])

@@ -70,13 +70,7 @@ def protect(
     dataset = load_dataset(data, shape=shape, bounds=bounds)
     if not len(dataset.x_train):
         raise ValueError(f"{dataset.name} has no training split to train detectors on")
-    alone = Ensemble(
-        classifier,
-        [],
-        bounds,
-        min_margin=0,
-        image_shape=dataset.image_shape if shape is None else None,
-    )
+    alone = Ensemble.around(classifier, dataset.x_train, bounds)
     check_data_fits(alone, dataset, check_accuracy)
 
     x, y = to_bounds(dataset.x_train, bounds), dataset.y_train
@@ -91,6 +85,7 @@ def protect(
         # Each image costs one pass for each pixel, so large networks get fewer of both.
         images, pixels = np.clip([2 * room, 4 * room], [8, 16], [200, 400])
         masks = significant_weights(classifier, x[:images], max_pixels=pixels)
+        log.info("Significant neurons: %s.", ", ".join(f"{m.sum()} of {m.size}" for m in masks))
 
     trained = []
     for index, name in enumerate(names):

@@ -1,0 +1,174 @@
+"""Every setting of the reproduction. A dataset is a row here, and a profile changes its scale."""
+
+from dataclasses import dataclass, replace
+
+from ..training import Schedule
+from ..training.hardening import HARDENING
+
+PROFILES = ("quick", "standard", "paper")
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A builder in `ssc_ensemble.models`, with its options."""
+
+    builder: str
+    depth: int | None = None
+    width: float | None = None
+
+
+@dataclass(frozen=True)
+class Hardening:
+    """The study of `harden`."""
+
+    eps: float
+    epochs: int
+    linf_curve: tuple[float, ...]
+    l2_curve: tuple[float, ...]
+    false_positive_rate: float = 0.02
+    rate_curve: tuple[float, ...] = (0.005, 0.02, 0.05)
+    audit_images: int = 2000
+    curve_images: int = 500
+    square_queries: int = 5000
+
+
+@dataclass(frozen=True)
+class Settings:
+    dataset: str
+    profile: str
+
+    network: Architecture
+    classifier_schedule: Schedule
+    detector_schedule: Schedule
+    ssc_network: Architecture
+    ssc_schedule: Schedule
+    minor_epochs: int  # for the attacker's own detectors and the sweep of t
+
+    contrast_k: tuple[float, float, float]  # low, default, high
+    fgsm_eps: float
+    iterative_eps: float
+    comparison_fgsm_eps: float  # Table VII
+    comparison_eps: float  # Table VII's BIM and PGD, and the audit's headline
+    joint_etas: tuple[float, ...]
+    ssc_eps: tuple[float, ...]
+    audit_eps: tuple[float, ...]
+    ssc_thresholds: tuple[float, ...] = (0.03, 0.11, 0.2, 0.35)
+
+    train_images: int | None = None
+    test_images: int | None = None  # for clean accuracy and false positives
+    attack_images: int = 1000
+    slow_attack_images: int = 200  # CW, JSMA and the audit's curves
+    significance_images: int = 200
+    cka_images: int = 500
+    steps: int = 50
+    cw_steps: int = 1000
+    ssc_cw_steps: int = 200  # SSCNets runs no CW, so it sets no number
+    cw_search_steps: int = 5
+    audit_effort: float = 1.0
+
+    hardening: Hardening | None = None
+    full_size: bool = True  # the papers' own networks, so that their figures can be judged
+
+
+_CIFAR_SCHEDULE = Schedule(10, 128, learning_rate=0.004, weight_decay=0.05, shift=2, flip=True)
+_MNIST = Settings(
+    "mnist",
+    "standard",
+    network=Architecture("small_cnn"),
+    classifier_schedule=Schedule(3),
+    detector_schedule=Schedule(3),
+    ssc_network=Architecture("ssc_cnn", width=1.0),
+    ssc_schedule=Schedule(1, learning_rate=0.002),
+    minor_epochs=1,
+    contrast_k=(0.45, 0.5, 0.55),
+    fgsm_eps=0.3,
+    iterative_eps=0.4,
+    comparison_fgsm_eps=0.2,
+    comparison_eps=0.3,
+    joint_etas=(0.4, 0.5, 0.6, 0.7, 0.8),
+    ssc_eps=(0.05, 0.1, 0.2, 0.3),
+    audit_eps=(0.025, 0.05, 0.1, 0.3),
+    hardening=Hardening(0.3, HARDENING.epochs, (0.1, 0.2, 0.3, 0.35, 0.4), (1.0, 2.0, 3.0)),
+)
+_CIFAR10 = Settings(
+    "cifar10",
+    "standard",
+    network=Architecture("vgg", depth=16, width=0.25),
+    classifier_schedule=_CIFAR_SCHEDULE,
+    detector_schedule=replace(_CIFAR_SCHEDULE, epochs=4),
+    ssc_network=Architecture("vgg", depth=16, width=0.25),
+    ssc_schedule=replace(_CIFAR_SCHEDULE, epochs=4),
+    minor_epochs=1,
+    contrast_k=(0.4, 0.55, 0.75),
+    fgsm_eps=0.02,
+    iterative_eps=0.03,
+    comparison_fgsm_eps=0.02,
+    comparison_eps=0.02,
+    joint_etas=(0.02, 0.05, 0.1, 0.2, 0.3),
+    ssc_eps=(0.005, 0.01, 0.02, 0.04),
+    audit_eps=(0.005, 0.01, 0.02),
+    hardening=Hardening(8 / 255, HARDENING.epochs, (4 / 255, 8 / 255, 12 / 255), (0.25, 0.5, 1.0)),
+    attack_images=500,
+    slow_attack_images=50,
+    full_size=False,
+)
+_CIFAR100 = replace(
+    _CIFAR10,
+    dataset="cifar100",
+    network=Architecture("vgg", depth=19, width=0.25),
+    contrast_k=(0.15, 0.25, 0.35),
+)
+DATASETS = {row.dataset: row for row in (_MNIST, _CIFAR10, _CIFAR100)}
+
+
+def settings_for(dataset: str, profile: str = "standard", harden: bool = False) -> Settings:
+    if dataset not in DATASETS:
+        raise ValueError(f"dataset must be one of {', '.join(DATASETS)}; got {dataset!r}")
+    if profile not in PROFILES:
+        raise ValueError(f"profile must be one of {', '.join(PROFILES)}; got {profile!r}")
+    row = replace(DATASETS[dataset], profile=profile)
+    plan = row.hardening if harden else None
+    row = replace(row, hardening=plan)
+    is_mnist = dataset == "mnist"
+    if profile == "paper":
+        return replace(
+            _rescaled(row, width=1.0, epochs=12 if is_mnist else 60),
+            minor_epochs=6 if is_mnist else 30,
+            attack_images=10_000,
+            slow_attack_images=10_000,
+            ssc_cw_steps=row.cw_steps,
+            hardening=plan and replace(plan, audit_images=10_000, curve_images=2000),
+            full_size=True,
+        )
+    if profile == "quick":
+        return replace(
+            _rescaled(row, width=1 / 8 if is_mnist else 1 / 16, epochs=4 if is_mnist else 1),
+            train_images=4000 if is_mnist else 2000,
+            test_images=1000 if is_mnist else 500,
+            attack_images=100 if is_mnist else 32,
+            slow_attack_images=16 if is_mnist else 8,
+            significance_images=20 if is_mnist else 8,
+            cka_images=100,
+            ssc_thresholds=(0.11, 0.35),
+            audit_eps=row.audit_eps[-1:],
+            steps=10,
+            cw_steps=50,
+            ssc_cw_steps=50,
+            cw_search_steps=3,
+            audit_effort=0.2,
+            hardening=plan
+            and replace(plan, epochs=2, audit_images=32, curve_images=8, square_queries=50),
+            full_size=False,
+        )
+    return row
+
+
+def _rescaled(row: Settings, width: float, epochs: int) -> Settings:
+    return replace(
+        row,
+        network=replace(row.network, width=row.network.width and width),
+        ssc_network=replace(row.ssc_network, width=width),
+        classifier_schedule=replace(row.classifier_schedule, epochs=epochs),
+        detector_schedule=replace(row.detector_schedule, epochs=epochs),
+        ssc_schedule=replace(row.ssc_schedule, epochs=epochs),
+    )

@@ -1,0 +1,74 @@
+"""The report's section on `harden`."""
+
+from .. import plots, tables
+from ..page import Exhibit, Section
+from ..results import Results
+from ..tables import pivot
+from .shared import series
+
+
+def hardening(results: Results) -> Section:
+    eps = results.settings["hardening"]["eps"]
+    main = [
+        *results.select("harden", "accuracy", attack=""),
+        *results.select("harden", "fpr", attack=""),
+        *results.select("harden", "undetected_error", attack="audit"),
+    ]
+    stress = results.select("harden-stress", "undetected_error")
+    trade_off: dict[str, dict[float, object]] = {}
+    for row in results.select("harden-fpr", "undetected_error"):
+        flagged = results.one("harden-fpr", "fpr", defense=row["defense"], setting=row["setting"])
+        trade_off.setdefault(row["defense"], {})[100 * flagged.value] = row["number"]
+    curves = {
+        title: series(results.select(study, "undetected_error"), "defense", "eps")
+        for title, study in (("L∞", "harden-linf"), ("L2, not trained for", "harden-l2"))
+    }
+    items: list[str | Exhibit] = [
+        f"Both defenses are trained against L∞ attacks at ε = {eps:.3g}, for the same number of "
+        "network passes, and flag an image whose margin is under a threshold set on held-out "
+        "training images. “hardened-pair” is two networks that must also agree. “hardened”, the "
+        "control, is one network.",
+        Exhibit(
+            "harden",
+            "Clean behaviour, and undetected error under the audit",
+            pivot(main, "Defense", tables.defense, tables.metric),
+        ),
+        Exhibit(
+            "harden-stress",
+            "Trying harder, on a part of the same images. Each row counts the audit's finds too",
+            pivot(stress, "Attack", lambda row: row["setting"], tables.defense),
+        ),
+        Exhibit(
+            "harden-fpr",
+            "Undetected error against false positives, audited anew at each threshold",
+            plots.lines(trade_off, "clean images flagged (%)", "undetected error"),
+        ),
+        Exhibit(
+            "harden-eps",
+            "Undetected error against ε",
+            plots.panels(curves, "ε", "undetected error"),
+        ),
+        Exhibit(
+            "harden-eps",
+            "The same, as numbers",
+            pivot(
+                [
+                    row
+                    for study in ("harden-linf", "harden-l2")
+                    for row in results.select(study, "undetected_error")
+                ],
+                "Budget",
+                lambda row: f"{'L2' if row['study'].endswith('l2') else 'L∞'} {row['eps']:.3g}",
+                tables.defense,
+            ),
+            folded=True,
+        ),
+    ]
+    if results.settings["dataset"] == "mnist":
+        items.insert(
+            2,
+            "The best published single model errs on 3.66% of MNIST under AutoAttack at this ε "
+            "(Gowal et al. 2020). It never abstains, so that is a yardstick and no like-for-like "
+            "comparison.",
+        )
+    return Section("A defense that holds", items)

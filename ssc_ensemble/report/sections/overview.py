@@ -1,0 +1,89 @@
+"""The summary, the claims and the record of the run."""
+
+import pandas as pd
+
+from .. import tables
+from ..claims import NOT_REPRODUCED, PAPER_ONLY, REPRODUCED, RULES
+from ..page import Exhibit, Section
+from ..results import Results
+from .shared import scale
+
+
+def summary(results: Results, claims: pd.DataFrame) -> Section:
+    settings, data = results.settings, results.manifest["data"]
+    eps = settings["comparison_eps"]
+    fgsm, audit = (
+        results.one("audit", "success_rate", defense="shuffle9", attack=attack)
+        for attack in ("fgsm", "audit")
+    )
+    counts = claims["Verdict"].value_counts()
+    judged = [
+        f"{counts[name]} {name}"
+        for name in (REPRODUCED, PAPER_ONLY, NOT_REPRODUCED)
+        if name in counts
+    ]
+    judged += [
+        f"{count} with {name}" for name, count in counts.items() if name.startswith("no verdict")
+    ]
+    if changing := claims["Verdict"].str.startswith("changes").sum():
+        judged.append(f"{changing} change with the seed")
+    seeds = len(results.manifest["seeds"])
+    items: list[str | Exhibit] = [
+        "Against the split-and-shuffle ensemble (T9), the paper's FGSM at ε = "
+        f"{settings['comparison_fgsm_eps']:g} succeeds on {fgsm.value:.1%} of the images. An "
+        f"attacker who knows the defense succeeds on {audit.value:.1%} at ε = {eps:g}. Of the "
+        f"papers' {len(claims)} claims and figures: {'; '.join(judged)}.",
+        Exhibit("headline", "The paper's attacker beside the audit", tables.headline(results)),
+        "Success is the share of rightly classified images that end up accepted with a wrong "
+        "label. Undetected error is that share of all images, clean mistakes included. "
+        + (
+            "A rate is followed by its 95% interval and its count."
+            if seeds == 1
+            else f"A number is the mean ± the standard deviation over {seeds} seeds; results.csv "
+            "has each seed's interval and count."
+        ),
+    ]
+    if results.is_sample:
+        items.insert(
+            0,
+            f"Full MNIST was not available, so this run used {data['name']}: "
+            f"{data['train_images']:,} training and {data['test_images']:,} test digits. It draws "
+            "no verdict on either paper.",
+        )
+    return Section("Summary", items)
+
+
+def claims(results: Results, table: pd.DataFrame) -> Section:
+    in_words = ~table["Claim"].str.startswith("Table")
+    return Section(
+        "The claims",
+        [
+            *RULES,
+            Exhibit("claims", f"Claims in words. {scale(results)}", table[in_words]),
+            Exhibit(
+                "claims-figures",
+                f"Published figures. {scale(results)}",
+                table[~in_words].drop(columns="Paper"),
+            ),
+        ],
+    )
+
+
+def provenance(results: Results) -> Section:
+    manifest = results.manifest
+    facts = [
+        (part.capitalize(), ", ".join(f"{key} {value}" for key, value in manifest[part].items()))
+        for part in ("data", "versions", "hardware")
+    ]
+    return Section(
+        "This run",
+        [
+            Exhibit(
+                "run", "manifest.json has every setting", pd.DataFrame(facts, columns=["", "Value"])
+            ),
+            "The papers: Ali et al., “SSCNets: Robustifying DNNs using Secure Selective "
+            "Convolutional Filters” (arXiv 1811.01443), and Alam et al., “Resisting Adversarial "
+            "Attacks in Deep Neural Networks using Diverse Decision Boundaries” (arXiv "
+            "2208.08697).",
+        ],
+    )

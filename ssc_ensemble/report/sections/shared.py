@@ -1,0 +1,31 @@
+"""What several sections need."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ..results import Results
+from ..tables import Row
+
+
+def series(
+    rows: Iterable[Row], name: str, x: str | Callable[[Row], Any]
+) -> dict[str, dict[Any, Any]]:
+    """Rows as `{row[name]: {x: number}}`, for plotting."""
+    grouped: dict[str, dict[Any, Any]] = {}
+    for row in rows:
+        grouped.setdefault(row[name], {})[x(row) if callable(x) else float(row[x])] = row["number"]
+    return grouped
+
+
+def scale(results: Results, part: str = "network") -> str:
+    """The size of our networks, for the caption of each comparison."""
+    settings = results.settings
+    network = settings[part]
+    name = f"VGG-{network['depth']}" if network["depth"] else "the paper's network"
+    width = f" at {network['width']:g} x width" if network["width"] not in (None, 1) else ""
+    if part == "ssc_network":
+        return f"Ours: {name}{width}; epochs: {settings['ssc_schedule']['epochs']}."
+    classifier, detector = (
+        settings[f"{role}_schedule"]["epochs"] for role in ("classifier", "detector")
+    )
+    return f"Ours: {name}{width}; epochs: classifier {classifier}, detectors {detector}."
