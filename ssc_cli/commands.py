@@ -20,7 +20,7 @@ from ssc_ensemble.report.audit_page import CAVEAT, audit_page, audit_table
 from ssc_ensemble.report.export import to_csv
 from ssc_ensemble.training.protection import check_data_fits
 
-from .console import print_error, print_table, printable
+from .console import load_library, print_error, print_table, printable
 from .files import bounds_for, check_output, load_model
 
 _SHORT_AUDIT_IMAGES = 32
@@ -32,7 +32,13 @@ def reproduce(
 ) -> None:
     from ssc_ensemble.report.reproduction import write_report
 
-    run_studies(settings_for(dataset, profile, harden), out, seeds=seeds, scheduler=scheduler)
+    run_studies(
+        settings_for(dataset, profile, harden),
+        out,
+        seeds=seeds,
+        scheduler=scheduler,
+        initializer=load_library,
+    )
     print_table(*write_report(out))
     print(f"Report: {out / 'report.html'}")
 

@@ -17,7 +17,7 @@ _LONG_STEPS = 50
 _RESTARTS = 8
 _PATIENCE = 2  # restarts in a row that break nothing
 _NEAR = 0.05  # in units of the logits' spread
-_POLISH_STRIDE = 0.1
+_POLISH_STEPS, _POLISH_STRIDE = 100, 0.3
 _RISING_SHARE = 0.002  # of all images, broken by the last restart
 
 
@@ -41,7 +41,7 @@ class JointSearch:
         # Near misses carry on from their best point, in small steps.
         (images,) = (self.ledger.standing & (self.reached.max(axis=1) > -_NEAR)).nonzero()
         ranks = self.reached[images].argmax(axis=1)
-        self._climb(images, ranks, _LONG_STEPS, self.ledger.best[images], _POLISH_STRIDE)
+        self._climb(images, ranks, _POLISH_STEPS, self.ledger.best[images], _POLISH_STRIDE)
 
     def _keep_restarting(self, gains: Array) -> None:
         """Restart each (image, target) whose margin is within reach of zero.

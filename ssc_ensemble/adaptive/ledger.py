@@ -8,6 +8,7 @@ import numpy as np
 from ..attacks.ball import Ball
 from ..common.batches import map_batches
 from ..common.checks import Array
+from ..common.progress import progress_bar
 from ..defenses import Ensemble
 from .climb import Attempt
 
@@ -28,6 +29,8 @@ class Ledger:
         self.x_adv = x.copy()
         self.stage = np.where(self.clean.accepted_wrong(y), "clean", "").astype("U9")
         self.best, self.best_margin = x.copy(), np.full(len(x), -np.inf)
+        self.bar = progress_bar("audit", len(x), "broken")
+        self.bar.update(np.sum(~self.standing))
         self.still_rising: set[str] = set()
 
     @property
@@ -39,6 +42,8 @@ class Ledger:
         fell = self.ball.contains(self.x[images], candidates)
         fell[fell] = self.ensemble.detect(candidates[fell]).accepted_wrong(self.y[images[fell]])
         self.x_adv[images[fell]], self.stage[images[fell]] = candidates[fell], stage
+        self.bar.set_description(f"audit, {stage}", refresh=False)
+        self.bar.update(fell.sum())
         return fell
 
     def attempt(

@@ -79,6 +79,8 @@ def audit(
         unaided = blind & ~np.any(ledger.stage == "surrogate")
         square_search(ledger, opponent, unaided, effort)
 
+    ledger.bar.close()
+
     # The final replay is the user's own call: all images at once, through the public `detect`.
     verdict = ensemble.detect(ledger.x_adv)
     if (unconfirmed := ~ledger.standing & ~verdict.accepted_wrong(labels)).any():

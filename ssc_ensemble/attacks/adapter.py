@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from ..common.batches import map_batches
 from ..common.checks import Array, Bounds, check_bounds, check_images, check_labels
-from ..models.graph import Graph, Tensor, flatten
+from ..models.graph import Graph, Tensor, flatten, whole
 from ..models.interface import Head, probe_images, read_head, shaped_for
 from .rewrite import rewrite
 
@@ -39,7 +39,7 @@ class Network:
         self.batch_size = exact.batch_size(shape)
         cheap = rewrite(exact)
         agrees = _close(self.head, cheap(self.probes), outputs[:2])
-        self.graph = cheap if agrees else exact
+        self.graph = cheap if agrees else whole(model)
 
     def logits(self, images: Tensor, graph: Graph | None = None) -> Tensor:
         """Logits inside a traced function, read from before any final softmax or sigmoid."""

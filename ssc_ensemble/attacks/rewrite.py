@@ -1,7 +1,7 @@
 """A cheaper graph that computes the same function, for steering attacks.
 
 Batch normalization is folded into the kernel before it, pooling moves ahead of the bias and
-ReLU, and a convolution over few channels is regrouped into 2 x 2 blocks. The weights are copied,
+ReLU, and a convolution over one channel is regrouped into 2 x 2 blocks. The weights are copied,
 and every other layer runs as it is.
 """
 
@@ -16,8 +16,6 @@ from keras import layers
 
 from ..common.checks import Array
 from ..models.graph import Graph, Step, Tensor
-
-_FEW_CHANNELS = 3
 
 
 @dataclass
@@ -36,10 +34,12 @@ class _Block:
             return False
         if type(layer) is layers.BatchNormalization:
             last_axis = layer.axis in (-1, len(self.first.output_shape))
-            if self.relu or self.pool or not last_axis:
+            if self.relu or not last_axis:
                 return False
             scale = 1 / np.sqrt(layer.moving_variance.numpy() + layer.epsilon)
             scale = scale * (layer.gamma.numpy() if layer.scale else 1)
+            if self.pool and (scale <= 0).any():  # a maximum commutes with positive factors only
+                return False
             self.kernel = self.kernel * scale
             self.bias = (self.bias - layer.moving_mean.numpy()) * scale
             self.bias = self.bias + (layer.beta.numpy() if layer.center else 0)
@@ -62,7 +62,11 @@ class _Block:
 
     def _convolve(self, x: Tensor) -> Tensor:
         conv = self.first.layer
-        if self.kernel.shape[2] <= _FEW_CHANNELS and conv.strides in ((1, 1), (2, 2)):
+        if conv.padding == "valid" and tuple(x.shape[1:3]) == self.kernel.shape[:2]:
+            # One output pixel: a matrix product, whose gradient is far cheaper.
+            matrix = self.kernel.reshape(-1, conv.filters)
+            return tf.reshape(tf.reshape(x, [-1, len(matrix)]) @ matrix, [-1, 1, 1, conv.filters])
+        if self.kernel.shape[2] == 1 and conv.strides in ((1, 1), (2, 2)):
             return _thin_convolution(x, self.kernel, conv.strides[0], conv.padding)
         return tf.nn.conv2d(x, self.kernel, conv.strides, conv.padding.upper())
 
@@ -111,7 +115,7 @@ def _is_relu(layer: keras.Layer) -> bool:
 
 
 def _thin_convolution(x: Tensor, kernel: Array, stride: int, padding: str) -> Tensor:
-    """A convolution over few channels, regrouped into 2 x 2 blocks to fill the vector lanes."""
+    """A convolution over one channel, regrouped into 2 x 2 blocks to fill the vector lanes."""
     if stride == 2:
         return _over_blocks(x, kernel, stride, padding)
 

@@ -1,8 +1,9 @@
 """Running a function over a large array, a batch at a time."""
 
+import itertools
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
@@ -27,14 +28,19 @@ def map_batches(
     pieces = min(count, _IN_FLIGHT * math.ceil(count / batch_size / _IN_FLIGHT))
     edges = np.linspace(0, count, pieces + 1).astype(int)
 
-    def run(start: int, stop: int) -> Any:
-        return function(*(array[start:stop] for array in arrays))
-
+    pool = ThreadPoolExecutor(_IN_FLIGHT)
     results = []
-    with ThreadPoolExecutor(_IN_FLIGHT) as pool, progress_bar(description, count, "image") as bar:
-        for size, result in zip(np.diff(edges), pool.map(run, edges[:-1], edges[1:]), strict=True):
-            results.append(result)
-            bar.update(size)
+    try:
+        spans = [slice(*edge) for edge in itertools.pairwise(edges)]
+        futures = [pool.submit(function, *(array[span] for array in arrays)) for span in spans]
+        with progress_bar(description, count, "image") as bar:
+            for size, future in zip(np.diff(edges), futures, strict=True):
+                while wait([future], timeout=1).not_done:
+                    bar.update(0)  # keeps the clock moving through a long batch
+                results.append(future.result())
+                bar.update(size)
+    finally:
+        pool.shutdown(cancel_futures=True)
     if isinstance(results[0], tuple):
         return tuple(np.concatenate(column) for column in zip(*results, strict=True))
     return np.concatenate(results)

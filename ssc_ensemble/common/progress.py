@@ -13,7 +13,15 @@ def progress_bar(description: str, total: int, unit: str) -> tqdm:
     """A bar on standard error, shown after two seconds unless SSC_ENSEMBLE_QUIET=1."""
     quiet = os.environ.get("SSC_ENSEMBLE_QUIET") == "1"
     return tqdm(
-        desc=description, total=total, unit=unit, delay=2, mininterval=1, leave=False, disable=quiet
+        desc=description,
+        total=total,
+        unit=unit,
+        delay=2,
+        mininterval=1,
+        miniters=0,
+        smoothing=0,
+        leave=False,
+        disable=quiet,
     )
 
 

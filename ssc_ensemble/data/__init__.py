@@ -2,6 +2,13 @@
 
 from .dataset import Dataset
 from .images import read_image
-from .load import DataSource, load_dataset, load_mnist_or_sample
+from .load import DataSource, load_dataset, load_mnist_or_sample, load_named
 
-__all__ = ["DataSource", "Dataset", "load_dataset", "load_mnist_or_sample", "read_image"]
+__all__ = [
+    "DataSource",
+    "Dataset",
+    "load_dataset",
+    "load_mnist_or_sample",
+    "load_named",
+    "read_image",
+]

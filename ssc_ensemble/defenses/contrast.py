@@ -31,7 +31,7 @@ class ContrastSignificantFeatures(keras.callbacks.Callback):
         if have != need:
             raise ValueError(
                 f"the masks are for Dense layers with {need} inputs, but this model's have {have}; "
-                "the detector needs the classifier's architecture"
+                "the detector needs the classifier's architecture, starting with a keras.Input"
             )
         self._zero()
 

@@ -9,10 +9,10 @@ from ..defenses import Ensemble
 from ..training import calibrate, harden
 from ..training.hardening import held_out_count
 from .jobs import Arrays, uses
-from .train_jobs import TRAINING, unpack
+from .train_jobs import unpack
 
 
-@uses(*TRAINING, "training/hardening")
+@uses("models/networks", "training/fitting", "training/hardening")
 def train_hardened(
     data: Arrays,
     eps: float,

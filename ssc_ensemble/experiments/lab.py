@@ -28,6 +28,7 @@ FILTERS = {
     "selective-filter1": Filter("filter1"),
     "selective-filter2": Filter("filter2"),
 }
+HEADLINE = ("none", "shuffle9", "contrast", "reinit", "selective-filter2", "ssc+shuffle9")
 ABLATION = ("none", "ssc", "shuffle9", "ssc+shuffle9")
 
 
@@ -74,7 +75,11 @@ class Lab:
             filter=Filter() if method != name else None,
         )
         if attackers:
-            recipe = self._shortened(recipe)
+            recipe = _with_epochs(recipe, self.settings.minor_epochs)
+        elif method.endswith("-disjoint"):
+            recipe = _with_epochs(
+                recipe, recipe.schedule.epochs * self.settings.disjoint_epoch_factor
+            )
         if method == "adversarial-detector":
             eps = self.settings.comparison_fgsm_eps
             return self._training(
@@ -101,7 +106,9 @@ class Lab:
             schedule=settings.ssc_schedule,
             filter=filter,
         )
-        return self._training(train_jobs.train, self._shortened(recipe) if minor else recipe)
+        return self._training(
+            train_jobs.train, _with_epochs(recipe, settings.minor_epochs) if minor else recipe
+        )
 
     def substitute(self) -> Defense:
         schedule = replace(self.settings.detector_schedule, learning_rate=0.003)
@@ -158,9 +165,10 @@ class Lab:
         recipe = Recipe(self.settings.network, self.classes, self.settings.detector_schedule, seed)
         return replace(recipe, **changes)
 
-    def _shortened(self, recipe: Recipe) -> Recipe:
-        return replace(recipe, schedule=replace(recipe.schedule, epochs=self.settings.minor_epochs))
-
     def _training(self, function: Any, recipe: Recipe, passes: float = 1, **arguments: Any) -> Job:
         cost = passes * recipe.schedule.epochs * self.train_count
         return Job(function, {"recipe": recipe, "data": self.train, **arguments}, cost)
+
+
+def _with_epochs(recipe: Recipe, epochs: int) -> Recipe:
+    return replace(recipe, schedule=replace(recipe.schedule, epochs=epochs))

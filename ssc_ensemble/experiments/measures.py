@@ -126,6 +126,17 @@ def in_both_modes(
     yield under_attack(lab, defense, attack, lab.substitute(), attacker="transfer", **labels)
 
 
+def headline(lab: Lab, defense: Defense, classifier: Defense, name: str) -> Iterator[Measure]:
+    """Clean behaviour, and Table VII's FGSM and PGD on the classifier."""
+    settings, labels = lab.settings, {"study": "headline", "defense": name}
+    yield clean_behaviour(lab, defense, **labels)
+    for attack in (
+        lab.attack("fgsm", settings.comparison_fgsm_eps),
+        lab.attack("pgd", settings.comparison_eps),
+    ):
+        yield under_attack(lab, defense, attack, classifier, attacker="white-box", **labels)
+
+
 def audited(job: Job, **labels: Any) -> Measure:
     """The rows of a `Lab.audit` job."""
 

@@ -20,7 +20,7 @@ import tensorflow as tf
 
 from ..common.checks import Array, check_count
 from ..common.files import atomic_path
-from ..data import Dataset, load_dataset, load_mnist_or_sample
+from ..data import Dataset, load_mnist_or_sample, load_named
 from ..training import fit
 from .jobs import Cache, Job
 from .lab import Lab
@@ -42,15 +42,16 @@ def run_studies(
     seeds: int = 1,
     scheduler: str | None = None,
     studies: Sequence[Callable[[Lab], Study]] = STUDIES,
-    data: Dataset | None = None,
+    initializer: Callable[[], None] | None = None,
 ) -> None:
-    """Write `results.csv`, `examples.npz` and `manifest.json` into `out`."""
+    """Write `results.csv`, `examples.npz` and `manifest.json` into `out`.
+
+    `initializer` runs first in each local worker process.
+    """
     start = time.perf_counter()
     check_count("seeds", seeds)
     out.mkdir(parents=True, exist_ok=True)
-    data = data or (
-        load_mnist_or_sample() if settings.dataset == "mnist" else load_dataset(settings.dataset)
-    )
+    data = load_mnist_or_sample() if settings.dataset == "mnist" else load_named(settings.dataset)
     cache = Cache(
         Path(os.environ.get("SSC_ENSEMBLE_CACHE", "~/.cache/ssc-ensemble")).expanduser().resolve()
     )
@@ -77,7 +78,7 @@ def run_studies(
     if settings.profile == "paper":
         hours = pace * sum(job.cost for wave in waves for job in wave) / 3600
         log.info("Expect roughly %.1f hours on this machine. A stopped run resumes.", hours)
-    worker_seconds = run_jobs(waves, cache, scheduler)
+    worker_seconds = run_jobs(waves, cache, scheduler, initializer)
 
     rows = []
     pictures: dict[str, Array] = {}

@@ -5,7 +5,7 @@ import os
 import time
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache as once
 
@@ -45,13 +45,16 @@ def local_workers() -> int:
 
 
 def run_jobs(
-    waves: list[list[Job]], cache: Cache, scheduler: str | None = None
+    waves: list[list[Job]],
+    cache: Cache,
+    scheduler: str | None = None,
+    initializer: Callable[[], None] | None = None,
 ) -> dict[str, float]:
     """Compute the waves in order, and return the workers' seconds for each kind of job."""
     seconds: dict[str, float] = defaultdict(float)
     if not waves:
         return {}
-    with _backend(scheduler), progress_bar("jobs", sum(map(len, waves)), "job") as bar:
+    with _backend(scheduler, initializer), progress_bar("jobs", sum(map(len, waves)), "job") as bar:
         for wave in waves:
             parallel = joblib.Parallel(batch_size=1, return_as="generator_unordered")
             for kind, spent in parallel(
@@ -63,9 +66,12 @@ def run_jobs(
 
 
 @contextmanager
-def _backend(scheduler: str | None) -> Iterator[None]:
+def _backend(scheduler: str | None, initializer: Callable[[], None] | None) -> Iterator[None]:
     if scheduler is None:
-        with joblib.parallel_config("loky", n_jobs=local_workers()), warnings.catch_warnings():
+        with (
+            joblib.parallel_config("loky", n_jobs=local_workers(), initializer=initializer),
+            warnings.catch_warnings(),
+        ):
             # joblib replaces a worker that has grown, between jobs. That keeps memory bounded.
             warnings.filterwarnings("ignore", "A worker stopped")
             yield

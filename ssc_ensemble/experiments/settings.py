@@ -51,7 +51,7 @@ class Settings:
     comparison_eps: float  # Table VII's BIM and PGD, and the audit's headline
     joint_etas: tuple[float, ...]
     ssc_eps: tuple[float, ...]
-    audit_eps: tuple[float, ...]
+    audit_eps: tuple[float, ...]  # the points of its curve below `comparison_eps`
     ssc_thresholds: tuple[float, ...] = (0.03, 0.11, 0.2, 0.35)
 
     train_images: int | None = None
@@ -62,24 +62,27 @@ class Settings:
     cka_images: int = 500
     steps: int = 50
     cw_steps: int = 1000
-    ssc_cw_steps: int = 200  # SSCNets runs no CW, so it sets no number
+    ssc_cw_steps: int = 100  # SSCNets runs no CW, so it sets no number
     cw_search_steps: int = 5
     audit_effort: float = 1.0
 
+    disjoint_epoch_factor: int = 1  # disjoint tiles lose their context, and converge slowly
     hardening: Hardening | None = None
     full_size: bool = True  # the papers' own networks, so that their figures can be judged
 
 
+_MNIST_SCHEDULE = Schedule(4, 128, learning_rate=0.02, weight_decay=0.05)
 _CIFAR_SCHEDULE = Schedule(10, 128, learning_rate=0.004, weight_decay=0.05, shift=2, flip=True)
 _MNIST = Settings(
     "mnist",
     "standard",
     network=Architecture("small_cnn"),
-    classifier_schedule=Schedule(3),
-    detector_schedule=Schedule(3),
+    classifier_schedule=replace(_MNIST_SCHEDULE, epochs=6),
+    detector_schedule=_MNIST_SCHEDULE,
     ssc_network=Architecture("ssc_cnn", width=1.0),
     ssc_schedule=Schedule(1, learning_rate=0.002),
     minor_epochs=1,
+    disjoint_epoch_factor=3,
     contrast_k=(0.45, 0.5, 0.55),
     fgsm_eps=0.3,
     iterative_eps=0.4,
@@ -87,7 +90,7 @@ _MNIST = Settings(
     comparison_eps=0.3,
     joint_etas=(0.4, 0.5, 0.6, 0.7, 0.8),
     ssc_eps=(0.05, 0.1, 0.2, 0.3),
-    audit_eps=(0.025, 0.05, 0.1, 0.3),
+    audit_eps=(0.05, 0.1, 0.2),
     hardening=Hardening(0.3, HARDENING.epochs, (0.1, 0.2, 0.3, 0.35, 0.4), (1.0, 2.0, 3.0)),
 )
 _CIFAR10 = Settings(
@@ -106,7 +109,7 @@ _CIFAR10 = Settings(
     comparison_eps=0.02,
     joint_etas=(0.02, 0.05, 0.1, 0.2, 0.3),
     ssc_eps=(0.005, 0.01, 0.02, 0.04),
-    audit_eps=(0.005, 0.01, 0.02),
+    audit_eps=(0.0025, 0.005, 0.01),
     hardening=Hardening(8 / 255, HARDENING.epochs, (4 / 255, 8 / 255, 12 / 255), (0.25, 0.5, 1.0)),
     attack_images=500,
     slow_attack_images=50,
@@ -150,7 +153,7 @@ def settings_for(dataset: str, profile: str = "standard", harden: bool = False) 
             significance_images=20 if is_mnist else 8,
             cka_images=100,
             ssc_thresholds=(0.11, 0.35),
-            audit_eps=row.audit_eps[-1:],
+            audit_eps=row.audit_eps[:1],
             steps=10,
             cw_steps=50,
             ssc_cw_steps=50,

@@ -65,10 +65,15 @@ def flatten(model: keras.Model) -> Graph:
     """The model's steps. A subclassed model has no graph to read, so it is a single step."""
     functional = _functional(model)
     if functional is None:
-        return Graph((Step(model, partial(model, training=False), (0,), (1,)),), output=1)
+        return whole(model)
     steps: list[Step] = []
     (output,) = _append_steps(functional, [0], steps, itertools.count(1))
     return Graph(tuple(steps), output)
+
+
+def whole(model: keras.Model) -> Graph:
+    """The model's own call, as a single step."""
+    return Graph((Step(model, partial(model, training=False), (0,), (1,)),), output=1)
 
 
 def all_layers(model: keras.Model) -> list[keras.Layer]:

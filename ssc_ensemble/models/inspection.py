@@ -7,11 +7,11 @@ from numpy.typing import ArrayLike
 from ..common.checks import Array
 from .graph import flatten
 
-_FINISHES_A_LAYER = (layers.BatchNormalization, layers.ReLU, layers.Activation)
+_FINISHES_A_LAYER = (layers.MaxPooling2D, layers.BatchNormalization, layers.ReLU, layers.Activation)
 
 
 def layer_activations(model: keras.Model, x: ArrayLike) -> list[Array]:
-    """The output of each Conv2D and Dense layer, after its normalization and activation."""
+    """The output of each Conv2D and Dense layer, after any pooling, normalization and ReLU."""
     graph = flatten(model)
     slots: list[int] = []
     for step in graph.steps:

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.stats import spearmanr
 
 from .published import Published, published
-from .results import Number, Results, attack_label
+from .results import Number, Results, attack_label, metric_label
 
 REPRODUCED = "reproduced"
 NOT_REPRODUCED = "not reproduced"
@@ -19,12 +19,13 @@ RULES = (
     "A least L2 norm has no interval; it is reproduced if ours is within a tenth of it.",
     "“A beats B” is reproduced if the 95% interval of the difference (Newcombe's) is wholly on "
     "A's side. A correlation is reproduced if its 95% interval is above zero. CKA has no "
-    "interval, so its order alone decides. A cost is small if it is surely under two points.",
+    "interval, so it must differ by 0.01. A cost is small if it is surely under two points.",
     "A claim about attacks that passes is put to the same rule again with the audit's figures, "
     "at an ε no larger than the paper's. If it fails then, it holds only against the paper's "
     "attacker. CW and JSMA have no ε, and the audit's headline ε stands in for them.",
 )
 _SMALL_COST = 0.02
+_CKA_GAP = 0.01
 _PAPER_ATTACKS = ("fgsm", "bim", "pgd", "cw")
 
 
@@ -126,9 +127,7 @@ def _figure_claim(results: Results, figure: Published) -> Claim:
         # Every image that the audit breaks fools the classifier and is not flagged.
         survives = broken.low <= (value if figure.metric == "success_rate" else 1 - value)
         audit = f"success {broken} at ε = {eps:g}"
-    metric = {"tpr": "TPR", "fpr": "FPR", "min_l2": "least L2"}.get(
-        figure.metric, figure.metric.replace("_", " ")
-    )
+    metric = metric_label(figure.metric)
     under = f", {attack_label(figure.attack, figure.eps)}" if figure.attack else ""
     text = f"Table {figure.table}: {figure.defense} {metric}{under}"
     return Claim(
@@ -229,7 +228,7 @@ def _diversity_claims(results: Results) -> Iterator[Claim]:
             "yes",
             both,
             "",
-            verdict(cka[lower] < cka[higher]),
+            verdict(cka[higher] - cka[lower] >= _CKA_GAP),
         )
 
     names = [name for name in cka if name != "untrained"]
@@ -269,7 +268,7 @@ def _diversity_claims(results: Results) -> Iterator[Claim]:
         "yes",
         f"{last:.3f} against {first:.3f}",
         "",
-        verdict(last > first),
+        verdict(last - first >= _CKA_GAP),
     )
 
 

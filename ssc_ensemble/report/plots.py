@@ -71,13 +71,7 @@ def panels(groups: Mapping[str, Series], xlabel: str, ylabel: str, percent: bool
         axes.remove()
     figure.supxlabel(xlabel, fontsize=10)
     figure.supylabel(ylabel, fontsize=10)
-    figure.legend(
-        handles.values(),
-        handles,
-        loc="outside upper center",
-        ncols=min(len(names), 4),
-        frameon=False,
-    )
+    _legend(figure, handles)
     return figure
 
 
@@ -85,24 +79,24 @@ def bars(series: Series, ylabel: str, percent: bool = True) -> Figure:
     """Grouped bars: a colour for each `{group: value}`, with whiskers for intervals."""
     groups = list(dict.fromkeys(group for points in series.values() for group in points))
     figure = Figure((max(6.5, 0.3 * len(groups) * (len(series) + 1)), 3.8), layout="constrained")
+    handles = {}
     axes, width = figure.subplots(), 0.8 / len(series)
     for index, (name, points) in enumerate(series.items()):
         value, low, high = _intervals(points.values())
         places = np.array([groups.index(group) for group in points]) + width * (index + 0.5) - 0.4
         whiskers = np.maximum([value - low, high - value], 0)
-        axes.bar(
+        handles[name] = axes.bar(
             places,
             value,
             width,
             yerr=whiskers,
-            label=name,
             color=_colour(index),
             error_kw={"lw": 0.8},
         )
     axes.set_xticks(range(len(groups)), groups, parse_math=False)
     axes.set_ylabel(ylabel)
     _finish(axes, percent)
-    figure.legend(loc="outside upper center", ncols=min(len(series), 4), frameon=False)
+    _legend(figure, handles)
     return figure
 
 
@@ -125,6 +119,14 @@ def _intervals(values: Collection[Value]) -> Array:
 
 def _colour(index: int) -> Any:
     return colormaps["tab10"](index % 10)
+
+
+def _legend(figure: Figure, handles: Mapping[str, Any]) -> None:
+    widest = 0.7 + 0.085 * max(map(len, handles))  # inches
+    columns = max(1, int(figure.get_figwidth() / widest))
+    figure.legend(
+        handles.values(), handles, loc="outside upper center", ncols=columns, frameon=False
+    )
 
 
 def _finish(axes: Axes, percent: bool) -> None:

@@ -14,6 +14,7 @@ from ..experiments.reproduce import RESULTS_FORMAT
 
 _LABELS = ["study", "defense", "attacker", "attack", "eps", "setting", "metric"]
 _RATES = ("accuracy", "success_rate", "undetected_error", "tpr", "fpr", "masked", "broken_by")
+_METRIC_NAMES = {"tpr": "TPR", "fpr": "FPR", "min_l2": "least L2", "mean_cka": "mean CKA"}
 _ATTACK_NAMES = {
     "deepfool": "DeepFool",
     "joint-fgsm": "joint step",
@@ -105,3 +106,7 @@ class Results:
 def attack_label(attack: str, eps: float | None = None) -> str:
     name = _ATTACK_NAMES.get(attack, attack.upper().replace("-FULL", " full"))
     return name if eps is None else f"{name} {eps:.3g}"
+
+
+def metric_label(metric: str) -> str:
+    return _METRIC_NAMES.get(metric, metric.replace("_", " "))

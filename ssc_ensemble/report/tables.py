@@ -7,43 +7,38 @@ import pandas as pd
 
 from .claims import measured
 from .published import published
-from .results import Results, attack_label
+from .results import Results, attack_label, metric_label
 
 Row = dict[str, Any]
-HEADLINE_DEFENSES = ("none", "shuffle9", "contrast", "reinit", "selective-filter2", "ssc+shuffle9")
-_METRIC_NAMES = {"tpr": "TPR", "fpr": "FPR", "min_l2": "least L2"}
 
 
 def headline(results: Results) -> pd.DataFrame:
-    """Clean behaviour, then success under the paper's attacker beside the audit's."""
+    """Clean behaviour, then success under the paper's attackers beside success under the audit."""
     eps = results.settings["comparison_eps"]
     paper = {
-        figure.defense: f"{figure.value:.1%}"
+        (figure.defense, figure.attack): f"{figure.value:.1%}"
         for figure in published(results.settings["dataset"])
-        if (figure.table, figure.attack) == ("VII", "fgsm")
+        if figure.table == "VII"
+    }
+    audits = {
+        row["defense"]: row["number"]
+        for study in ("audit", "harden")
+        for row in results.select(study, "undetected_error", attack="audit", eps=eps)
     }
     rows = []
-    comparable = results.select("harden", "undetected_error", attack="audit", eps=eps)
-    hardened = [row["defense"] for row in comparable]
-    for name in (*HEADLINE_DEFENSES, *hardened):
-        study = "harden" if name in hardened else "audit"
-        fgsm = results.one(study, "success_rate", defense=name, attack="fgsm")
-        audit = results.one(study, "undetected_error", defense=name, attack="audit")
-        accuracy, flagged = (
-            results.one(study, m, defense=name, attack="") for m in ("accuracy", "fpr")
-        )
-        rows.append(
-            {
-                "Defense": name,
-                "Clean accuracy": f"{accuracy.value:.1%}",
-                "Clean flagged": f"{flagged.value:.1%}",
-                f"FGSM {results.settings['comparison_fgsm_eps']:g} success: published": paper.get(
-                    name, ""
-                ),
-                f"FGSM {results.settings['comparison_fgsm_eps']:g} success: ours": str(fgsm),
-                f"Audit {eps:g}: undetected error": str(audit),
-            }
-        )
+    for clean in results.select("headline", "accuracy", attack=""):
+        name = clean["defense"]
+        flagged = results.one("headline", "fpr", defense=name, attack="")
+        row = {
+            "Defense": name,
+            "Accuracy": f"{clean['value']:.1%}",
+            "Clean flagged": f"{flagged.value:.1%}",
+        }
+        for attacked in results.select("headline", "success_rate", defense=name):
+            label = attack_label(attacked["attack"], attacked["eps"])
+            row[f"{label}: published"] = paper.get((name, attacked["attack"]), "")
+            row[f"{label}: our success rate"] = str(attacked["number"])
+        rows.append(row | {f"Audit {eps:g}: undetected error": str(audits.get(name, ""))})
     return pd.DataFrame(rows)
 
 
@@ -57,7 +52,7 @@ def beside_published(results: Results, *tables: str) -> pd.DataFrame:
             "Table": figure.table,
             "Defense": figure.defense,
             "Attack": attack_label(figure.attack, figure.eps),
-            "Metric": _METRIC_NAMES.get(figure.metric, figure.metric.replace("_", " ")),
+            "Metric": metric_label(figure.metric),
             "Published": f"{figure.value:.2f}"
             if figure.metric == "min_l2"
             else f"{figure.value:.2%}",
@@ -97,4 +92,4 @@ def defense(row: Row) -> str:
 
 
 def metric(row: Row) -> str:
-    return _METRIC_NAMES.get(row["metric"], row["metric"].replace("_", " "))
+    return metric_label(row["metric"])

@@ -6,14 +6,14 @@ import numpy as np
 
 from ...metrics import Rate, roc_auc
 from ..jobs import Arrays
-from ..lab import ABLATION, DETECTORS, FILTERS, Lab
+from ..lab import ABLATION, DETECTORS, FILTERS, HEADLINE, Lab
 from ..measures import (
     Measure,
     Picture,
     Row,
     Study,
     audited,
-    clean_behaviour,
+    headline,
     rate_row,
     under_attack,
     verdict_of,
@@ -34,10 +34,8 @@ def study(lab: Lab) -> Study:
     }
     for name in dict.fromkeys(("none", *DETECTORS, *FILTERS, *ABLATION)):
         defense, stand_in = lab.defense(name), lab.stand_in(name)
-        labels = {"study": "audit", "defense": name}
-        fgsm = lab.attack("fgsm", settings.comparison_fgsm_eps)
-        yield clean_behaviour(lab, defense, **labels)
-        yield under_attack(lab, defense, fgsm, defense[:1], attacker="zero-knowledge", **labels)
+        if name in HEADLINE:
+            yield from headline(lab, defense, defense[:1], name)
         for scale, (count, budgets) in scales.items():
             labels = {"study": scale, "defense": name}
             for eps in budgets:

@@ -13,8 +13,8 @@ from ..measures import (
     Study,
     audited,
     clean_behaviour,
+    headline,
     rate_row,
-    under_attack,
     verdict_of,
 )
 from ..settings import Hardening
@@ -31,10 +31,9 @@ def study(lab: Lab) -> Study:
         ensemble = _train(lab, plan, members, plan.epochs // members, lab.seed)
         defense, labels = (ensemble,), {"study": "harden", "defense": name}
         classifier = (Job(take_member, {"ensemble": ensemble, "index": 0}),)
-        fgsm = lab.attack("fgsm", lab.settings.comparison_fgsm_eps)
         audit = lab.audit(defense, (), plan.audit_images, (plan.eps,))
         yield clean_behaviour(lab, defense, **labels)
-        yield under_attack(lab, defense, fgsm, classifier, attacker="white-box", **labels)
+        yield from headline(lab, defense, classifier, name)
         yield audited(audit, **labels)
 
         count, effort = plan.curve_images, 10 * lab.settings.audit_effort

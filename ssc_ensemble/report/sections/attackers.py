@@ -10,13 +10,13 @@ from .shared import series
 
 
 def audit(results: Results) -> Section:
-    curve = results.select("audit-curve", "undetected_error")
+    errors = results.select("audit", "undetected_error")
+    curve = results.select("audit-curve", "undetected_error") + errors
     names = dict.fromkeys(row["defense"] for row in curve)
     curves = {
         name: series([r for r in curve if r["defense"] == name], "attacker", "eps")
         for name in names
     }
-    errors = [row for row in results.select("audit", "undetected_error") if row["attack"] != "fgsm"]
     roc: dict[str, Any] = {}
     for score in ("score", "confidence"):
         for row in results.select(f"roc-{score}", "tpr"):
@@ -38,9 +38,11 @@ def audit(results: Results) -> Section:
         "The audit",
         [
             "Zero knowledge runs full-strength PGD on the classifier. Grey-box also knows the "
-            "method, trains detectors of its own with another tile order, and attacks them "
-            "jointly with the classifier, through a softened gate where there is SSC. Full "
-            "knowledge is the audit. An audit gives a lower bound on the error, never a proof.",
+            "method: it trains a detector of its own, with another tile order, and attacks it "
+            "jointly with the classifier, through a softened gate where there is SSC. (It cannot "
+            "retrain the classifier, so against gradient alignment its detector is a plain one.) "
+            "Full knowledge is the audit. An audit gives a lower bound on the error, never a "
+            "proof.",
             Exhibit(
                 "audit",
                 f"Undetected error at ε = {eps:g}",

@@ -91,7 +91,9 @@ def diversity(results: Results) -> Section:
         for row in results.select("theta5", metric)
     ]
     trade_off = series(
-        [row for row in theta5 if row["metric"] != "masked"], "metric", lambda row: row["setting"]
+        [row | {"line": tables.metric(row)} for row in theta5 if row["metric"] != "masked"],
+        "line",
+        lambda row: row["setting"],
     )
     return Section(
         "How different the detectors are",

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from .. import tables
-from ..claims import NOT_REPRODUCED, PAPER_ONLY, REPRODUCED, RULES
+from ..claims import RULES
 from ..page import Exhibit, Section
 from ..results import Results
 from .shared import scale
@@ -12,27 +12,16 @@ from .shared import scale
 def summary(results: Results, claims: pd.DataFrame) -> Section:
     settings, data = results.settings, results.manifest["data"]
     eps = settings["comparison_eps"]
-    fgsm, audit = (
-        results.one("audit", "success_rate", defense="shuffle9", attack=attack)
-        for attack in ("fgsm", "audit")
-    )
-    counts = claims["Verdict"].value_counts()
-    judged = [
-        f"{counts[name]} {name}"
-        for name in (REPRODUCED, PAPER_ONLY, NOT_REPRODUCED)
-        if name in counts
-    ]
-    judged += [
-        f"{count} with {name}" for name, count in counts.items() if name.startswith("no verdict")
-    ]
-    if changing := claims["Verdict"].str.startswith("changes").sum():
-        judged.append(f"{changing} change with the seed")
+    pgd = results.one("headline", "success_rate", defense="shuffle9", attack="pgd")
+    audit = results.one("audit", "success_rate", defense="shuffle9", attack="audit")
+    counts = claims["Verdict"].str.replace(r"(with the seed).*", r"\1", regex=True).value_counts()
+    judged = "; ".join(f"{verdict} ({count})" for verdict, count in counts.items())
     seeds = len(results.manifest["seeds"])
     items: list[str | Exhibit] = [
-        "Against the split-and-shuffle ensemble (T9), the paper's FGSM at ε = "
-        f"{settings['comparison_fgsm_eps']:g} succeeds on {fgsm.value:.1%} of the images. An "
-        f"attacker who knows the defense succeeds on {audit.value:.1%} at ε = {eps:g}. Of the "
-        f"papers' {len(claims)} claims and figures: {'; '.join(judged)}.",
+        f"Against the split-and-shuffle ensemble (T9) at ε = {eps:g}, the paper's PGD succeeds on "
+        f"{pgd.value:.1%} of the images, and an attacker who knows the defense on "
+        f"{audit.value:.1%}. The verdicts on the papers' {len(claims)} claims and figures: "
+        f"{judged}.",
         Exhibit("headline", "The paper's attacker beside the audit", tables.headline(results)),
         "Success is the share of rightly classified images that end up accepted with a wrong "
         "label. Undetected error is that share of all images, clean mistakes included. "

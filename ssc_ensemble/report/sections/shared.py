@@ -28,4 +28,6 @@ def scale(results: Results, part: str = "network") -> str:
     classifier, detector = (
         settings[f"{role}_schedule"]["epochs"] for role in ("classifier", "detector")
     )
-    return f"Ours: {name}{width}; epochs: classifier {classifier}, detectors {detector}."
+    disjoint = detector * settings["disjoint_epoch_factor"]
+    longer = f" ({disjoint} on disjoint tiles)" if disjoint != detector else ""
+    return f"Ours: {name}{width}; epochs: classifier {classifier}, detectors {detector}{longer}."

@@ -1,0 +1,1 @@
+"""Races against peer libraries. Run `make bench` on an idle machine."""

@@ -1,0 +1,152 @@
+"""Time each public call beside its fastest peer, tracing included, and print a Markdown table.
+
+python -m benchmarks.race [--work pgd cw ...] [--network resnet ...] [--images 10 1000]
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+
+import ssc_ensemble as ssc
+from ssc_ensemble import attacks
+
+from . import peers, subjects
+
+
+@dataclass
+class Race:
+    ours: Callable
+    peer: Callable
+    goal: float
+    sizes: tuple[int, ...] = (10, 1000)
+    budgets: tuple[float, ...] = ()  # multiples of the eps at which half of the images stand
+    on_pair: bool = False
+    targeted: bool = False
+
+
+def _audit(model, x, y, eps):
+    return ssc.audit(model, x, y, eps).x_adv
+
+
+RACES = {
+    "bim": Race(attacks.bim, partial(peers.cleverhans_pgd, random_start=False), 2, budgets=(1,)),
+    "pgd": Race(attacks.pgd, partial(peers.cleverhans_pgd, random_start=True), 2, budgets=(1,)),
+    "cw": Race(attacks.carlini_wagner, peers.foolbox_cw, 5, sizes=(10, 100)),
+    "deepfool": Race(attacks.deepfool, peers.foolbox_deepfool, 5),
+    "jsma": Race(
+        lambda m, x, target: attacks.jsma(m, x, target=target), peers.art_jsma, 10, targeted=True
+    ),
+    "audit-pair": Race(_audit, peers.foolbox_nine_targets, 10, budgets=(1, 3), on_pair=True),
+    "audit-one": Race(_audit, peers.art_autoattack, 5, sizes=(10, 200), budgets=(1, 3)),
+    "detect": Race(
+        lambda m, x, _: m.detect(x),
+        lambda m, x, _: peers.each_predict(m, x),
+        2,
+        (1, 10_000),
+        on_pair=True,
+    ),
+}
+
+
+def timed(function, *arguments):
+    start = time.perf_counter()
+    result = function(*arguments)
+    return time.perf_counter() - start, result
+
+
+@cache
+def half_standing_eps(network, on_pair):
+    """By bisection, on training images."""
+    model = subjects.load_pair(network) if on_pair else subjects.load(network)
+    data = subjects.dataset(subjects.NETWORKS[network][0])
+    low, high = np.log([0.0005, 0.5])
+    for _ in range(6):
+        middle = (low + high) / 2
+        result = ssc.audit(model, data.x_train[:50], data.y_train[:50], np.exp(middle), effort=0.2)
+        low, high = (low, middle) if result.success_rate > 0.5 else (middle, high)
+    return float(f"{np.exp((low + high) / 2):.2g}")
+
+
+@cache
+def best_batch_size(network):
+    model, data = subjects.load(network), subjects.dataset(subjects.NETWORKS[network][0])
+
+    def pace(size):
+        run = partial(
+            peers.cleverhans_pgd, model, data.x_train[:size], data.y_train[:size], 0.1, False, 3
+        )
+        return min(timed(run)[0] for _ in range(2)) / size
+
+    return min((100, 250, 500, 1000), key=pace)
+
+
+def strength(model, x, y, x_adv, targeted):
+    verdict = ssc.Ensemble.around(model, x, (0.0, 1.0)).detect(x_adv.clip(0, 1))
+    won = verdict.label == y if targeted else verdict.accepted_wrong(y)
+    moved = ssc.metrics.perturbation_norms(x, x_adv)["l2"][won]
+    return won.sum(), np.median(moved) if won.any() else np.nan
+
+
+def run(work, network, count, budget):
+    race, data = RACES[work], subjects.dataset(subjects.NETWORKS[network][0])
+    x, y = data.x_test[:count], (data.y_test[:count] + race.targeted) % 10
+    eps = [budget * half_standing_eps(network, race.on_pair)] if budget else []
+    load = subjects.load_pair if race.on_pair else subjects.load
+    size = best_batch_size(network) if count > 200 and work != "detect" else count
+
+    def peer(model):
+        parts = [
+            race.peer(model, x[i : i + size], y[i : i + size], *eps) for i in range(0, count, size)
+        ]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    model = load(network)
+    our_time, ours = timed(race.ours, model, x, y, *eps)
+    peer_time, theirs = timed(peer, load(network))
+    if work == "detect":
+        differ = (ours.label != theirs.label) | (ours.flagged != theirs.flagged)
+        note = f"{differ.sum()} verdicts differ"
+    else:
+        (a, a_l2), (b, b_l2) = (
+            strength(model, x, y, each, race.targeted) for each in (ours, theirs)
+        )
+        note = f"{a} / {b} broken" + (
+            f"; median L2 {a_l2 / b_l2:.3f}x" if work in ("cw", "deepfool") else ""
+        )
+    ratio = peer_time / our_time
+    label = f"{work}, ε {eps[0]:.3g}" if eps else work
+    outcome = f"{ratio:.1f}x" + ("" if ratio >= race.goal else f" (misses {race.goal}x)")
+    print(
+        f"| {label} | {network} | {count} | {our_time:.2f} | {peer_time:.2f} | {outcome} | {note} "
+        "|",
+        flush=True,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--work", nargs="+", choices=RACES, default=list(RACES))
+    parser.add_argument(
+        "--network", nargs="+", choices=subjects.NETWORKS, default=list(subjects.NETWORKS)
+    )
+    parser.add_argument("--images", nargs="+", type=int, help="instead of each row's own two sizes")
+    parser.add_argument(
+        "--budgets", nargs="+", type=float, help="multiples of the half-standing eps"
+    )
+    options = parser.parse_args()
+    print("| Work | Network | Images | Ours (s) | Peer (s) | Ratio | Strength, ours / peer |")
+    print("|---" * 7 + "|")
+    for work in options.work:
+        race = RACES[work]
+        for network in options.network:
+            for budget in (options.budgets or race.budgets) if race.budgets else [None]:
+                for count in options.images or race.sizes:
+                    run(work, network, count, budget)
+
+
+if __name__ == "__main__":
+    main()

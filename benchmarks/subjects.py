@@ -1,0 +1,65 @@
+"""The networks to race on. They are trained briefly, once, and kept in the cache."""
+
+import os
+from functools import cache, partial
+from pathlib import Path
+
+import keras
+from keras import layers
+
+import ssc_ensemble as ssc
+from ssc_ensemble.common.files import atomic_path
+
+
+def resnet(front=(), seed=0):
+    """A residual network that none of the attacks was tuned on."""
+    keras.utils.set_random_seed(seed)
+
+    def conv(x, filters, size=3, strides=1):
+        x = layers.Conv2D(filters, size, strides, "same", use_bias=False)(x)
+        return layers.BatchNormalization(momentum=0.9)(x)
+
+    images = keras.Input((32, 32, 3))
+    x = layers.ReLU()(conv(front[0](images) if front else images, 16))
+    for filters, strides in ((16, 1), (32, 2), (64, 2)):
+        shortcut = x if strides == 1 else conv(x, filters, 1, strides)
+        x = layers.ReLU()(shortcut + conv(layers.ReLU()(conv(x, filters, 3, strides)), filters))
+    return keras.Model(images, layers.Dense(10)(layers.GlobalAveragePooling2D()(x)))
+
+
+def behind_ssc(front=(), seed=0):
+    return ssc.models.small_cnn(front=[ssc.SSC(), *front], seed=seed)
+
+
+NETWORKS = {
+    "ensemble-cnn": ("mnist", ssc.models.small_cnn),
+    "sscnets-cnn": ("mnist", ssc.models.ssc_cnn),
+    "with-ssc": ("mnist", behind_ssc),
+    "vgg16-quarter": ("cifar10", partial(ssc.models.vgg, width=0.25)),
+    "resnet": ("cifar10", resnet),
+}
+
+
+@cache
+def dataset(name):
+    return ssc.load_dataset(name).subset(train=30_000)
+
+
+def load(name, detector=False):
+    """A new model object, so that no contestant inherits another's traces."""
+    source, build = NETWORKS[name]
+    folder = Path(os.environ.get("SSC_ENSEMBLE_CACHE", "~/.cache/ssc-ensemble")).expanduser()
+    path = folder / "bench" / f"{name}{'-shuffle9' * detector}.keras"
+    if not path.exists():
+        data = dataset(source)
+        model = build(front=[ssc.split_and_shuffle()] if detector else [], seed=int(detector))
+        ssc.training.fit(
+            model, data.x_train, data.y_train, ssc.training.Schedule(1, learning_rate=0.003)
+        )
+        with atomic_path(path) as scratch:
+            model.save(scratch)
+    return keras.saving.load_model(path)
+
+
+def load_pair(name):
+    return ssc.Ensemble(load(name), [load(name, detector=True)])

@@ -1,0 +1,186 @@
+import json
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import behind, grey_images, labels_of, linear_model, random_linear
+from keras import layers
+from scipy.optimize import linprog
+
+import ssc_ensemble as ssc
+from ssc_ensemble.adaptive import joint, stages
+from ssc_ensemble.adaptive.ledger import Ledger
+from ssc_ensemble.adaptive.opponent import confront
+from ssc_ensemble.adaptive.surrogates import surrogate_ascent
+from ssc_ensemble.attacks.ball import Ball
+from ssc_ensemble.metrics import perturbation_norms
+
+SHAPE = (6, 6, 1)
+
+
+def similar_linear_members(count, classes):
+    common = random_linear(SHAPE, classes)[1]
+    weights = [
+        (common + 0.6 * random_linear(SHAPE, classes, seed=1 + i)[1]) * 8**i for i in range(count)
+    ]
+    return [(w, -0.5 * w.sum(axis=0)) for w in weights]
+
+
+def breakable(members, x, y, eps, min_margin):
+    """By a linear program: can every member be led to one wrong class by `min_margin`?"""
+    pixels, classes = x.ravel(), len(members[0][1])
+    box = [*zip((pixels - eps).clip(0), (pixels + eps).clip(max=1), strict=True), (None, None)]
+    for target in set(range(classes)) - {y}:
+        rows = [
+            (np.append(w[:, j] - w[:, target], 1), b[target] - b[j])
+            for w, b in members
+            for j in range(classes)
+            if j != target
+        ]
+        a, b = zip(*rows, strict=True)
+        if -linprog(np.append(np.zeros(len(pixels)), -1), a, b, bounds=box).fun > min_margin:
+            return True
+    return False
+
+
+@pytest.mark.parametrize(
+    "count, classes, eps, min_margin",
+    [(2, 10, 0.05, 0), (2, 2, 0.06, 0), (3, 3, 0.08, 0), (2, 3, 0.08, 1.0)],
+)
+def test_finds_what_a_linear_program_finds(count, classes, eps, min_margin):
+    members = similar_linear_members(count, classes)
+    classifier, *detectors = (linear_model(w, b, SHAPE) for w, b in members)
+    x = grey_images(200, SHAPE, spread=0.5)
+    y = labels_of(classifier, x)
+    exact = np.array(
+        [breakable(members, *pair, eps, min_margin) for pair in zip(x, y, strict=True)]
+    )
+    result = ssc.audit(ssc.Ensemble(classifier, detectors, min_margin=min_margin), x, y, eps)
+    assert 0.2 < exact.mean() < 0.9
+    assert not result.success[~exact].any()
+    assert result.success[exact].mean() >= 0.99
+
+
+def test_l2_finds_the_exact_answer():
+    model, weights, bias = random_linear(SHAPE, classes=2)
+    x = grey_images(100, SHAPE, spread=0.3)
+    distance = np.abs(np.diff(x.reshape(100, -1) @ weights + bias))[:, 0] / np.linalg.norm(
+        np.diff(weights)
+    )
+    result = ssc.audit(model, x, eps=0.12, norm=2)
+    np.testing.assert_array_equal(result.success, distance < 0.12)
+    assert perturbation_norms(x, result.x_adv)["l2"].max() <= 0.12 + 1e-5
+
+
+@pytest.mark.parametrize(
+    "rounding",
+    [
+        lambda x: tf.round(255 * x) / 255,
+        lambda x: tf.cast(tf.cast(255 * x + 0.5, tf.uint8), tf.float32) / 255,
+    ],
+)
+def test_rounding_hides_nothing(classifier, digits, rounding):
+    x, y, eps = digits.x_test[:60], digits.y_test[:60], 16 / 255
+    plain = ssc.audit(classifier, x, y, eps).success_rate
+    result = ssc.audit(behind(behind(classifier, layers.Lambda(rounding))), x, y, eps)
+    assert 0.2 < plain < 0.9
+    assert result.success_rate >= 0.9 * plain
+    assert result.stage_counts["joint"] == 0
+    assert "zero gradients" in result.warnings[0]
+
+
+class Opaque(keras.Model):
+    """Hides a model's gradient where no surrogate can reach."""
+
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def call(self, images):
+        return tf.stop_gradient(self.inner(images))
+
+
+@pytest.mark.parametrize("norm, eps", [("inf", 0.03), (2, 0.15)])
+def test_square_search_covers_a_model_with_no_gradient(norm, eps):
+    model, x = random_linear(SHAPE)[0], grey_images(40, SHAPE, spread=0.3)
+    plain = ssc.audit(model, x, eps=eps, norm=norm).success.sum()
+    result = ssc.audit(Opaque(model), x, eps=eps, norm=norm, effort=0.3)
+    assert result.stage_counts["square"] >= 0.9 * plain > 9
+    assert any("gradient-free" in warning for warning in result.warnings)
+
+
+def test_transfer_comes_before_square():
+    model, x = random_linear(SHAPE)[0], grey_images(20, SHAPE)
+    result = ssc.audit(Opaque(model), x, eps=0.2, substitutes=[model])
+    assert result.stage_counts["transfer"] == 20
+
+
+def test_the_surrogate_finds_ssc_inside_a_subclassed_model():
+    class Nested(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.inner = behind(
+                linear_model(
+                    np.tile([[0, 1]], (36, 1)).astype("f4"), np.array([1, 0], "f4"), SHAPE
+                ),
+                ssc.SSC(steepness=5000),
+            )
+
+        def call(self, images):
+            return self.inner(images)
+
+    # Faint noise closes every gate, so that the true gradient is zero.
+    x = 0.1 * grey_images(3, SHAPE)
+    opponent, _, _, ball = confront(Nested(), x, None, 0.1, "inf", None)
+    arguments = x, np.ones(3, np.int64), np.float32(0)
+    true_margins, _, true_slope = opponent.ascent()(*arguments)
+    margins, _, slope = surrogate_ascent(opponent, ball)(*arguments)
+    assert not np.any(true_slope)
+    assert np.all(slope)
+    np.testing.assert_array_equal(margins, true_margins)
+
+
+def test_the_softened_gate_breaks_images_that_the_true_gradient_misses(ssc_classifier, digits):
+    result = ssc.audit(ssc_classifier, digits.x_test[:60], digits.y_test[:60], 0.05)
+    assert result.stage_counts["surrogate"] > result.stage_counts["square"]
+
+
+def test_the_ensemble_falls_and_every_success_replays(ensemble, digits):
+    x, y = digits.x_test[:100], digits.y_test[:100]
+    result = ssc.audit(ensemble, x, y, eps=0.3)
+    np.testing.assert_array_equal(ensemble.detect(result.x_adv).accepted_wrong(y), result.success)
+    np.testing.assert_array_equal(result.stage == "clean", ensemble.detect(x).accepted_wrong(y))
+    assert np.abs(result.x_adv - x).max() <= 0.3 + 1e-6
+    assert result.x_adv.min() >= 0 and result.x_adv.max() <= 1
+    assert result.undetected_error == 1
+    assert json.loads(json.dumps(result.to_dict()))["intervals"]["undetected_error"]["count"] == 100
+
+
+def test_the_ledger_refuses_a_success_outside_the_budget():
+    model, x = random_linear()[0], grey_images(4)
+    y = labels_of(model, x)
+    ledger = Ledger(ssc.Ensemble(model, [], min_margin=0), Ball(0.2, np.inf, (0, 1)), x, y, 8, 0)
+    assert not ledger.submit("joint", np.arange(4), ssc.attacks.pgd(model, x, y, 0.21)).any()
+    assert ledger.submit("joint", np.arange(4), ssc.attacks.pgd(model, x, y, 0.2)).all()
+
+
+def test_same_seed_same_result_and_standing_images_are_unchanged(ssc_classifier, digits):
+    x, y = digits.x_test[:20], digits.y_test[:20]
+    first, second = (ssc.audit(ssc_classifier, x, y, 0.04, effort=0.1) for _ in range(2))
+    np.testing.assert_array_equal(first.x_adv, second.x_adv)
+    assert 0 < first.undetected_error < 1
+    np.testing.assert_array_equal(first.x_adv[~first.success], x[~first.success])
+
+
+def test_warns_when_success_is_still_rising(classifier, digits, monkeypatch):
+    monkeypatch.setattr(joint, "_SCAN_STEPS", 1)
+    monkeypatch.setattr(joint, "_LONG_STEPS", 2)
+    monkeypatch.setattr(joint, "_RESTARTS", 1)
+    monkeypatch.setattr(stages, "square_search", lambda *_: None)
+    result = ssc.audit(classifier, digits.x_test[:300], digits.y_test[:300], 0.07)
+    assert any("still rising" in warning for warning in result.warnings)
+
+
+def test_a_smooth_model_raises_no_warning():
+    assert ssc.audit(random_linear()[0], grey_images(20), eps=0.02).warnings == ()

@@ -1,0 +1,198 @@
+import keras
+import numpy as np
+import pytest
+from helpers import behind, stripes
+from keras import layers
+
+import ssc_ensemble as ssc
+from ssc_ensemble.models.graph import all_layers
+from ssc_ensemble.training import Schedule, fit, fit_adversarial_detector, fit_gradient_alignment
+from ssc_ensemble.training.cloning import fresh_copy
+
+SHAPE = (12, 16, 3)
+
+
+class Killed(Exception):
+    pass
+
+
+def test_a_killed_run_resumes_to_the_same_weights(tmp_path, digits):
+    def run(**options):
+        x, y = digits.x_train[:128], digits.y_train[:128]
+        return fit(
+            ssc.models.small_cnn(), x, y, Schedule(3, shift=1, flip=True), **options
+        ).get_weights()
+
+    def count(*_, **__):
+        batches.append(1)
+        if len(batches) == 4:
+            raise Killed
+
+    batches, counter = [], keras.callbacks.LambdaCallback(on_train_batch_end=count)
+    checkpoint = tmp_path / "resume.npz"
+    checkpoint.write_bytes(b"PK\x03\x04 half a file")
+    with pytest.raises(Killed):
+        run(checkpoint=checkpoint, callbacks=[counter])
+    resumed = run(checkpoint=checkpoint, callbacks=[counter])
+    assert len(batches) == 4 + 4  # the first epoch of two batches is not repeated
+    for found, expected in zip(resumed, run(), strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_gradient_alignment_turns_the_gradients_apart(digits):
+    def cosine(weight):
+        pair = [ssc.models.substitute_cnn(seed=seed) for seed in (0, 1)]
+        fit_gradient_alignment(
+            *pair, digits.x_train[:2000], digits.y_train[:2000], Schedule(2), weight=weight
+        )
+        a, b = (
+            ssc.attacks.loss_gradient(m, digits.x_test[:50], digits.y_test[:50]).reshape(50, -1)
+            for m in pair
+        )
+        return np.mean((a * b).sum(axis=1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1))
+
+    assert cosine(0.5) < 0 < cosine(0.0)
+
+
+def test_the_adversarial_detector_reads_attacks_made_on_the_classifier(classifier, digits):
+    detector = fit_adversarial_detector(
+        ssc.models.small_cnn(seed=7), classifier, digits.x_train, digits.y_train, 0.3, Schedule(2)
+    )
+    attacked = ssc.attacks.fgsm(classifier, digits.x_test, digits.y_test, 0.3)
+    fooled, informed = (
+        np.mean(np.argmax(m(attacked), 1) == digits.y_test) for m in (classifier, detector)
+    )
+    assert fooled < 0.2 < 0.8 < informed
+
+
+def residual_model():
+    images = keras.Input(SHAPE)
+    normalization = layers.Normalization()
+    normalization.adapt(stripes(20)[0].astype("f4"))
+    front = keras.Sequential([layers.RandomContrast(0.1), layers.Resizing(12, 12), normalization])
+    stem = layers.Conv2D(6, 3, padding="same")(front(images))
+    top = layers.ReLU()(
+        stem + layers.BatchNormalization(momentum=0.5)(layers.Conv2D(6, 3, padding="same")(stem))
+    )
+    top = layers.Dense(8, activation="relu")(layers.Flatten()(layers.MaxPooling2D(3)(top)))
+    return keras.Model(images, layers.Dense(2, activation="softmax")(top))
+
+
+def sigmoid_model():
+    body = [
+        layers.Conv2D(12, (7, 3), padding="same", activation="relu"),
+        layers.GlobalAveragePooling2D(),
+    ]
+    return keras.Sequential([keras.Input(SHAPE), *body, layers.Dense(1, activation="sigmoid")])
+
+
+def mixed_precision_model():
+    half = {"dtype": "mixed_bfloat16"}
+    body = [
+        layers.Conv2D(4, 3, activation="relu", **half),
+        layers.Flatten(**half),
+        layers.Dense(2, **half),
+    ]
+    return keras.Sequential(
+        [keras.Input(SHAPE), *body, layers.Activation("softmax", dtype="float32")]
+    )
+
+
+def channelless_model():
+    return keras.Sequential(
+        [keras.Input(SHAPE[:2]), layers.Flatten(), layers.Dense(16, "relu"), layers.Dense(2)]
+    )
+
+
+@pytest.mark.parametrize(
+    "build, bounds",
+    [
+        (residual_model, (0, 255)),
+        (sigmoid_model, (-1, 1)),
+        (mixed_precision_model, (0, 1)),
+        (channelless_model, (0, 1)),
+    ],
+)
+def test_protect_and_audit_the_models_that_users_have(build, bounds):
+    keras.utils.set_random_seed(0)
+    model = build()
+    data = ssc.load_dataset(stripes(160, SHAPE if len(model.input_shape) == 4 else SHAPE[:2]))
+    x_train, x_test = (bounds[0] + (bounds[1] - bounds[0]) * x for x in (data.x_train, data.x_test))
+    fit(
+        model,
+        x_train.reshape(-1, *model.input_shape[1:]),
+        data.y_train,
+        Schedule(6, 8),
+        bounds=bounds,
+    )
+    before = model.get_weights()
+
+    ensemble = ssc.protect(model, data, epochs=12, bounds=bounds)
+    assert ensemble.classifier is model
+    for old, new in zip(before, model.get_weights(), strict=True):
+        np.testing.assert_array_equal(old, new)
+    assert ensemble.detect(x_test).accepted_right(data.y_test).mean() > 0.9
+    contrast = [
+        layer for layer in all_layers(ensemble.detectors[1]) if isinstance(layer, layers.Dense)
+    ]
+    assert not all(layer.kernel.numpy().any(axis=1).all() for layer in contrast)
+    assert ssc.audit(
+        ensemble, x_test[:4], data.y_test[:4], 0.6 * (bounds[1] - bounds[0])
+    ).success.all()
+
+
+def test_a_fresh_copy_keeps_only_what_cannot_be_trained():
+    frozen = layers.Dense(4, trainable=False)
+    seeded = layers.Dense(2, kernel_initializer=keras.initializers.HeNormal(seed=1))
+    model = keras.Sequential([keras.Input((3,)), frozen, layers.Lambda(lambda x: x), seeded])
+    copy, again = fresh_copy(model, 5), fresh_copy(model, 5)
+    np.testing.assert_array_equal(copy.layers[0].kernel, frozen.kernel)
+    np.testing.assert_array_equal(copy.layers[2].kernel, again.layers[2].kernel)
+    assert (copy.layers[2].kernel.numpy() != seeded.kernel.numpy()).all()
+    assert not set(map(id, copy.weights)) & set(map(id, model.weights))
+
+
+def test_a_wrong_range_or_class_order_is_caught(classifier, digits):
+    x, y = digits.x_train[:500], digits.y_train[:500]
+    for model, labels in [
+        (behind(classifier, layers.Rescaling(1 / 255)), y),
+        (classifier, (y + 1) % 10),
+        (classifier, np.where(y < 5, y, (y + 1) % 5 + 5)),
+    ]:
+        with pytest.raises(ValueError, match="input range.*class order"):
+            ssc.protect(model, (x, labels))
+
+
+def test_unsupported_models_are_refused_with_the_reason(ensemble, digits):
+    images = keras.Input((28, 28, 1))
+    for model, reason in [
+        (ensemble, "ensemble already"),
+        (keras.Model(images, [layers.Flatten()(images), layers.ReLU()(images)]), "2 outputs"),
+        (keras.Model(images, layers.Conv2D(3, 1)(images)), "one score per class"),
+        (keras.Sequential([keras.Input((784,)), layers.Dense(10)]), "not a channels-last image"),
+    ]:
+        with pytest.raises(ValueError, match=reason):
+            ssc.protect(model, digits)
+    with pytest.raises(ValueError, match="detectors must be"):
+        ssc.protect(ensemble.classifier, digits, ["shuffle5"])
+
+
+def test_harden_holds_where_a_plain_model_falls(tmp_path, classifier, digits):
+    unseen = ssc.Dataset(
+        digits.x_train, digits.y_train, digits.x_test[:1] * np.nan, digits.y_test[:1]
+    )
+    ssc.harden(unseen, eps=0.15 * 255, false_positive_rate=0.1, epochs=5, bounds=(0, 255)).save(
+        tmp_path / "a.keras"
+    )
+    hardened = keras.saving.load_model(tmp_path / "a.keras")
+    assert 0.07 < hardened.detect(255 * digits.x_test).flagged.mean() < 0.13
+    x, y = digits.x_test[:40], digits.y_test[:40]
+    assert ssc.audit(hardened, 255 * x, y, 0.15 * 255, effort=0.3).undetected_error < 0.3
+    assert ssc.audit(classifier, x, y, 0.15).undetected_error > 0.9
+
+
+def test_calibrate_sets_the_rate_for_a_pair(ensemble, digits):
+    strict = ssc.calibrate(ensemble, digits.x_test, 0.2)
+    assert strict.detect(digits.x_test).flagged.sum() == 200
+    with pytest.raises(ValueError, match="too few"):
+        ssc.calibrate(ensemble, digits.x_test[:10], 0.02)
