@@ -18,7 +18,7 @@ from ..models.graph import Graph, Tensor
 # images, targets, progress from 0 to 1 -> margins (N, classes), objective (N), its gradient
 Ascent = Callable[[Array, Array, np.float32], tuple[Tensor, Tensor, Tensor]]
 # Of the soft minimum, over one run, in units of the spread of a member's logits.
-_FIRST_TEMPERATURE, _LAST_TEMPERATURE = 0.1, 0.005
+_FIRST_TEMPERATURE, _LAST_TEMPERATURE = 0.1, 0.001
 
 
 class Opponent:
