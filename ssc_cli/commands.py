@@ -24,6 +24,7 @@ from .console import load_library, print_error, print_table, printable
 from .files import bounds_for, check_output, load_model
 
 _SHORT_AUDIT_IMAGES = 32
+_LARGE_IMAGE_VALUES = 10_000  # from here on, a short audit takes fewer steps
 _FILES_AT_ONCE = 32
 
 
@@ -205,7 +206,10 @@ def _save_and_assess(ensemble: ssc.Ensemble, out: Path, data: ssc.Dataset, eps: 
     print(f"Saved {printable(out)}. On {len(x)} held-out images:")
     print(f"  accuracy: {ssc.metrics.accuracy(clean, y)!r}")
     print(f"  false-positive rate: {ssc.metrics.false_positive_rate(clean)!r}", flush=True)
-    result = ssc.audit(ensemble, x[:_SHORT_AUDIT_IMAGES], y[:_SHORT_AUDIT_IMAGES], eps)
+    effort = 1.0 if x[0].size < _LARGE_IMAGE_VALUES else 0.2
+    result = ssc.audit(
+        ensemble, x[:_SHORT_AUDIT_IMAGES], y[:_SHORT_AUDIT_IMAGES], eps, effort=effort
+    )
     _print_audit("A short audit", result, ensemble.bounds)
 
 

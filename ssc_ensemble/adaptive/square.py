@@ -17,6 +17,7 @@ from .opponent import Opponent, confront, wrong_margins
 _SHORT_QUERIES = 150
 _LONG_QUERIES = 5000
 _KEEPS_UP = 0.1  # in units of the logits' spread
+_REACH = 10  # the most that a long search is expected to add, in short searches' gains
 _PAYS = 0.002  # of the standing images
 # The squares' area halves at each of these shares of the run.
 _HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)
@@ -42,7 +43,9 @@ def square_attack(
     )[0]
 
 
-def square_search(ledger: Ledger, opponent: Opponent, blind: Array, effort: float) -> None:
+def square_search(
+    ledger: Ledger, opponent: Opponent, clean: Array, blind: Array, effort: float
+) -> None:
     """A short search on every standing image, and a long one where gradients seem to fail.
 
     On a model with honest gradients, a short search ends far behind the gradient stages. The
@@ -63,7 +66,9 @@ def square_search(ledger: Ledger, opponent: Opponent, blind: Array, effort: floa
         return margins
 
     standing, by_gradients = ledger.standing, ledger.best_margin.copy()
-    suspect = blind | (search(standing, _SHORT_QUERIES) > by_gradients - _KEEPS_UP)
+    reached = search(standing, _SHORT_QUERIES)
+    in_reach = -reached <= _REACH * (reached - wrong_margins(clean, ledger.y).max(axis=1))
+    suspect = in_reach & (blind | (reached > by_gradients - _KEEPS_UP))
     search(suspect, _LONG_QUERIES)
     if (standing & ~ledger.standing).sum() > _PAYS * standing.sum():
         search(~suspect, _LONG_QUERIES)

@@ -77,7 +77,7 @@ def audit(
                 )
                 ledger.submit("transfer", standing, x_adv)
         unaided = blind & ~np.any(ledger.stage == "surrogate")
-        square_search(ledger, opponent, unaided, effort)
+        square_search(ledger, opponent, clean, unaided, effort)
 
     ledger.bar.close()
 

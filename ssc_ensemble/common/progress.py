@@ -1,6 +1,7 @@
 """Progress bars that appear only when the work turns out to be long."""
 
 import os
+import sys
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -17,7 +18,7 @@ def progress_bar(description: str, total: int, unit: str) -> tqdm:
         total=total,
         unit=unit,
         delay=2,
-        mininterval=1,
+        mininterval=1 if sys.stderr.isatty() else 5,
         miniters=0,
         smoothing=0,
         leave=False,
