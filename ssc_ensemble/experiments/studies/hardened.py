@@ -1,12 +1,13 @@
 """`harden`: a pair of networks beside its control, audited and then attacked harder."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ...metrics import Rate
 from ..attack_jobs import Attack
 from ..harden_jobs import move_threshold, train_hardened
 from ..jobs import Arrays, Job
-from ..lab import Lab
+from ..lab import Defense, Lab
 from ..measures import (
     Measure,
     Row,
@@ -25,7 +26,6 @@ def study(lab: Lab) -> Study:
     plan = lab.settings.hardening
     if plan is None:
         return
-    twin = (_train(lab, plan, 1, plan.epochs // 3, seed=lab.seed + 1000),)
     for name, members in (("hardened", 1), ("hardened-pair", 2)):
         # Half the epochs for twice the networks: both get the same training time.
         ensemble = _train(lab, plan, members, plan.epochs // members, lab.seed)
@@ -36,23 +36,10 @@ def study(lab: Lab) -> Study:
         yield from headline(lab, defense, classifier, name)
         yield audited(audit, **labels)
 
-        count, effort = plan.curve_images, 10 * lab.settings.audit_effort
-        square = lab.craft(defense, Attack("square", plan.eps, plan.square_queries), count)
-        transfer = lab.craft(twin, lab.attack("joint-pgd", plan.eps), count)
-        harder = lab.audit(defense, (), count, (plan.eps,), effort=effort, seed=lab.seed + 1)
-        jobs = audit, harder, lab.judge(defense, square), lab.judge(defense, transfer)
-        yield Measure(
-            _stress,
-            jobs,
-            labels
-            | {
-                "study": "harden-stress",
-                "attacker": "full-knowledge",
-                "attack": "audit",
-                "eps": plan.eps,
-            },
-        )
+        if members == 1:
+            yield _stress_test(lab, plan, defense, audit, name)
 
+        count = plan.curve_images
         for study, budgets, norm in (
             ("harden-linf", plan.linf_curve, "inf"),
             ("harden-l2", plan.l2_curve, "2"),
@@ -80,6 +67,22 @@ def _train(lab: Lab, plan: Hardening, members: int, epochs: int, seed: int) -> J
     }
     arguments |= {"members": members, "epochs": max(epochs, 1), "seed": seed}
     return Job(train_hardened, arguments, cost=6 * members * epochs * lab.train_count)
+
+
+def _stress_test(lab: Lab, plan: Hardening, defense: Defense, audit: Job, name: str) -> Measure:
+    count, effort = plan.curve_images, 10 * lab.settings.audit_effort
+    twin = (_train(lab, plan, 1, plan.epochs // 6, seed=lab.seed + 1000),)
+    square = lab.craft(defense, Attack("square", plan.eps, plan.square_queries), count)
+    transfer = lab.craft(twin, lab.attack("joint-pgd", plan.eps), count)
+    harder = lab.audit(defense, (), count, (plan.eps,), effort=effort, seed=lab.seed + 1)
+    jobs = (
+        audit,
+        replace(harder, cost=10 * harder.cost),
+        lab.judge(defense, square),
+        lab.judge(defense, transfer),
+    )
+    labels = {"study": "harden-stress", "defense": name, "attacker": "full-knowledge"}
+    return Measure(_stress, jobs, labels | {"attack": "audit", "eps": plan.eps})
 
 
 def _stress(audit: Arrays, harder: Arrays, square: Arrays, transfer: Arrays) -> Iterator[Row]:
