@@ -40,7 +40,8 @@ def reproduce(
         scheduler=scheduler,
         initializer=load_library,
     )
-    print_table(*write_report(out))
+    title, headline = write_report(out)
+    print_table(title, headline.replace(r" \[.*", "", regex=True))  # the report has the intervals
     print(f"Report: {out / 'report.html'}")
 
 

@@ -8,8 +8,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 
 def load_library() -> None:
@@ -43,9 +44,17 @@ def print_error(error: object) -> None:
 
 def print_table(title: str, table: Any) -> None:
     """Show a pandas DataFrame."""
-    shown = Table(*table.columns, title=printable(title), title_justify="left")
+    columns = [Column(name, overflow="fold") for name in table.columns]
+    shown = Table(
+        *columns,
+        title=printable(title),
+        title_justify="left",
+        box=box.SIMPLE_HEAD,
+        padding=0,
+        show_edge=False,
+    )
     for row in table.itertuples(index=False):
         shown.add_row(*map(printable, row))
     console = Console(markup=False, emoji=False, highlight=False)
-    console.width = console.width if console.is_terminal else 160
+    console.width = console.width if console.is_terminal else 200
     console.print(shown)

@@ -169,7 +169,9 @@ def detect(
     if as_json and csv:
         raise ValueError("choose one of --json and --csv")
     paths = (
-        (line.rstrip("\r\n") for line in sys.stdin if line.strip()) if images == ["-"] else images
+        (line.strip("\ufeff\r\n") for line in sys.stdin if line.strip())
+        if images == ["-"]
+        else images
     )
     if not _commands().detect(ensemble, paths, "json" if as_json else "csv" if csv else "text"):
         raise typer.Exit(1)

@@ -120,7 +120,7 @@ def test_detect_streams_and_survives_bad_files(cli, work, tmp_path, monkeypatch)
         for name, line in zip(["cut.png", "absent.png"], error.splitlines(), strict=True)
     ] == [True] * 2
 
-    monkeypatch.setattr(sys, "stdin", io.StringIO(f"{good[-1]}\r\n\n"))
+    monkeypatch.setattr(sys, "stdin", io.StringIO(f"\ufeff{good[-1]}\r\n\n"))
     status, text, _ = cli("detect", work / "guard.keras", "--csv", "-")
     (row,) = csv.DictReader(io.StringIO(text))
     assert (status, row["class"], float(row["score"])) == (

@@ -36,7 +36,7 @@ def headline(results: Results) -> pd.DataFrame:
         }
         for attacked in results.select("headline", "success_rate", defense=name):
             label = attack_label(attacked["attack"], attacked["eps"])
-            row[f"{label}: published"] = paper.get((name, attacked["attack"]), "")
+            row[f"{label}: paper"] = paper.get((name, attacked["attack"]), "")
             row[f"{label}: our success rate"] = str(attacked["number"])
         rows.append(row | {f"Audit {eps:g}: undetected error": str(audits.get(name, ""))})
     return pd.DataFrame(rows)

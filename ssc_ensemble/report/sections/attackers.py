@@ -11,10 +11,10 @@ from .shared import series
 
 def audit(results: Results) -> Section:
     errors = results.select("audit", "undetected_error")
-    curve = results.select("audit-curve", "undetected_error") + errors
+    curve = results.select("audit-curve", "undetected_error")
     names = dict.fromkeys(row["defense"] for row in curve)
     curves = {
-        name: series([r for r in curve if r["defense"] == name], "attacker", "eps")
+        name: series([r for r in curve + errors if r["defense"] == name], "attacker", "eps")
         for name in names
     }
     roc: dict[str, Any] = {}

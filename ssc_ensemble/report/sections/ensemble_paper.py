@@ -49,7 +49,8 @@ def detection(results: Results) -> Section:
             ),
             Exhibit(
                 "comparison",
-                f"Success rate against each detector. {ours}",
+                f"Success rate against each detector. {ours} Gradient alignment has half the "
+                "epochs.",
                 beside_published(results, "VII"),
             ),
             Exhibit(
