@@ -52,7 +52,7 @@ def square_search(
     images on which it keeps up get the long search, and if that pays, so do all the others.
     """
 
-    def search(chosen: Array, queries: int) -> Array:
+    def search(chosen: Array, queries: int, effort: float = effort) -> Array:
         """Return the margins reached."""
         margins = np.full(len(chosen), -np.inf)
         if len(images := np.flatnonzero(chosen & ledger.standing)):
@@ -71,7 +71,7 @@ def square_search(
     suspect = in_reach & (blind | (reached > by_gradients - _KEEPS_UP))
     search(suspect, _LONG_QUERIES)
     if (standing & ~ledger.standing).sum() > _PAYS * standing.sum():
-        search(~suspect, _LONG_QUERIES)
+        search(~suspect, _LONG_QUERIES, min(effort, 1))  # extra effort is for the suspects
 
 
 def _search(
