@@ -48,11 +48,7 @@ class Lab:
         if name in FILTERS:
             return (self.filtered(FILTERS[name]),)
         if name == "gradient-alignment":
-            # Second derivatives make each epoch six times dearer, so it gets half as many.
-            recipe = _with_epochs(
-                self._recipe(name), max(1, self.settings.detector_schedule.epochs // 2)
-            )
-            pair = self._training(train_jobs.train_misaligned, recipe, passes=6)
+            pair = self._training(train_jobs.train_misaligned, self._recipe(name), passes=6)
             return tuple(
                 Job(train_jobs.take_member, {"ensemble": pair, "index": i}) for i in (0, 1)
             )
