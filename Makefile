@@ -5,12 +5,14 @@ SEEDS ?= 1
 BIN := $(VENV)/bin
 REPRODUCE = $(BIN)/ssc-ensemble reproduce --profile $(PROFILE) --seeds $(SEEDS)
 DATASETS := mnist cifar10 cifar100
+# TensorFlow's fast CPU kernels, which it leaves off on older processors.
+export TF_ENABLE_ONEDNN_OPTS ?= 1
 
-.PHONY: help test test-slow lint notebooks bench $(DATASETS:%=reproduce-%) $(DATASETS:%=harden-%)
+.PHONY: help test test-slow lint notebooks bench bench-scaling $(DATASETS:%=reproduce-%) $(DATASETS:%=harden-%)
 
 help:
 	@echo "make reproduce-mnist | reproduce-cifar10 | reproduce-cifar100  [PROFILE=quick] [SEEDS=3]"
-	@echo "make harden-mnist | notebooks | test | test-slow | lint | bench"
+	@echo "make harden-mnist | notebooks | test | test-slow | lint | bench | bench-scaling"
 
 $(DATASETS:%=reproduce-%): reproduce-%: $(VENV)/.installed
 	$(REPRODUCE) $*
@@ -35,6 +37,9 @@ lint: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.race $(ROWS)
+
+bench-scaling: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.scaling
 
 $(VENV)/.installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv $(VENV)

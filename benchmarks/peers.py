@@ -1,5 +1,7 @@
 """The peers, called as their users would. Each takes a model, one batch and its labels."""
 
+from functools import partial
+
 import foolbox
 import keras
 import numpy as np
@@ -54,7 +56,7 @@ def foolbox_nine_targets(ensemble, x, y, eps):
 
 def art_jsma(model, x, target):
     attack = SaliencyMapMethod(
-        _art(model, x), theta=1.0, gamma=0.1, batch_size=len(x), verbose=False
+        _art(_never_alone(model), x), theta=1.0, gamma=0.1, batch_size=len(x), verbose=False
     )
     return attack.generate(x, np.eye(10)[target])
 
@@ -62,7 +64,7 @@ def art_jsma(model, x, target):
 def art_autoattack(model, x, y, eps):
     # Compiled, which favours the peer: its Square search makes tens of thousands of calls.
     compiled = tf.function(model, input_signature=[tf.TensorSpec((None, *x.shape[1:]))])
-    classifier = _art(lambda images, training=False: compiled(tf.cast(images, tf.float32)), x)
+    classifier = _art(_never_alone(lambda images: compiled(tf.cast(images, tf.float32))), x)
     attack = AutoAttack(classifier, eps=eps, eps_step=2 * eps, batch_size=len(x))
     for part in attack.attacks:
         part.verbose = False
@@ -70,10 +72,21 @@ def art_autoattack(model, x, y, eps):
 
 
 def each_predict(ensemble, x):
-    labels = np.array(
-        [member.predict(x, batch_size=256, verbose=0).argmax(axis=1) for member in ensemble.members]
-    )
+    scores = [
+        _never_alone(partial(member.predict, batch_size=256, verbose=0))(x)
+        for member in ensemble.members
+    ]
+    labels = np.argmax(scores, axis=2)
     return ssc.Verdict(labels[0], (labels != labels[0]).any(axis=0), np.zeros(len(x)))
+
+
+def _never_alone(model):
+    """Spares the peers oneDNN's slow path for a single image, as we spare ourselves."""
+
+    def call(images, training=False):
+        return model(tf.concat([images] * 2, 0))[:1] if len(images) == 1 else model(images)
+
+    return call
 
 
 def _foolbox(attack, model, x, criterion, **options):

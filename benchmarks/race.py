@@ -4,10 +4,11 @@ python -m benchmarks.race [--work pgd cw ...] [--network resnet ...] [--images 1
 """
 
 import argparse
+import gc
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -53,25 +54,26 @@ RACES = {
 
 
 def timed(function, *arguments):
+    gc.collect()  # so that neither side pays for the other's garbage
     start = time.perf_counter()
     result = function(*arguments)
     return time.perf_counter() - start, result
 
 
-@cache
+@subjects.remembered
 def half_standing_eps(network, on_pair):
     """By bisection, on training images."""
     model = subjects.load_pair(network) if on_pair else subjects.load(network)
-    data = subjects.dataset(subjects.NETWORKS[network][0])
-    low, high = np.log([0.0005, 0.5])
+    x, y = subjects.right_answers(network, on_pair, "train", 40)
+    low, high = np.log([0.001, 0.3])
     for _ in range(6):
         middle = (low + high) / 2
-        result = ssc.audit(model, data.x_train[:50], data.y_train[:50], np.exp(middle), effort=0.2)
+        result = ssc.audit(model, x, y, np.exp(middle), effort=0.3)
         low, high = (low, middle) if result.success_rate > 0.5 else (middle, high)
     return float(f"{np.exp((low + high) / 2):.2g}")
 
 
-@cache
+@subjects.remembered
 def best_batch_size(network):
     model, data = subjects.load(network), subjects.dataset(subjects.NETWORKS[network][0])
 
@@ -92,8 +94,13 @@ def strength(model, x, y, x_adv, targeted):
 
 
 def run(work, network, count, budget):
-    race, data = RACES[work], subjects.dataset(subjects.NETWORKS[network][0])
-    x, y = data.x_test[:count], (data.y_test[:count] + race.targeted) % 10
+    race = RACES[work]
+    if work == "detect":
+        data = subjects.dataset(subjects.NETWORKS[network][0])
+        x, y = data.x_test[:count], data.y_test[:count]
+    else:
+        x, y = subjects.right_answers(network, race.on_pair, "test", count)
+    y = (y + race.targeted) % 10
     eps = [budget * half_standing_eps(network, race.on_pair)] if budget else []
     load = subjects.load_pair if race.on_pair else subjects.load
     size = best_batch_size(network) if count > 200 and work != "detect" else count
@@ -120,11 +127,8 @@ def run(work, network, count, budget):
     ratio = peer_time / our_time
     label = f"{work}, ε {eps[0]:.3g}" if eps else work
     outcome = f"{ratio:.1f}x" + ("" if ratio >= race.goal else f" (misses {race.goal}x)")
-    print(
-        f"| {label} | {network} | {count} | {our_time:.2f} | {peer_time:.2f} | {outcome} | {note} "
-        "|",
-        flush=True,
-    )
+    cells = label, network, count, f"{our_time:.2f}", f"{peer_time:.2f}", outcome, note
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def main():

@@ -4,11 +4,15 @@ import os
 from functools import cache, partial
 from pathlib import Path
 
+import joblib
 import keras
 from keras import layers
 
 import ssc_ensemble as ssc
 from ssc_ensemble.common.files import atomic_path
+
+FOLDER = Path(os.environ.get("SSC_ENSEMBLE_CACHE", "~/.cache/ssc-ensemble")).expanduser() / "bench"
+remembered = joblib.Memory(FOLDER, verbose=0).cache
 
 
 def resnet(front=(), seed=0):
@@ -42,14 +46,13 @@ NETWORKS = {
 
 @cache
 def dataset(name):
-    return ssc.load_dataset(name).subset(train=30_000)
+    return ssc.load_dataset(name).subset(train=15_000)
 
 
 def load(name, detector=False):
     """A new model object, so that no contestant inherits another's traces."""
     source, build = NETWORKS[name]
-    folder = Path(os.environ.get("SSC_ENSEMBLE_CACHE", "~/.cache/ssc-ensemble")).expanduser()
-    path = folder / "bench" / f"{name}{'-shuffle9' * detector}.keras"
+    path = FOLDER / f"{name}{'-shuffle9' * detector}.keras"
     if not path.exists():
         data = dataset(source)
         model = build(front=[ssc.split_and_shuffle()] if detector else [], seed=int(detector))
@@ -63,3 +66,15 @@ def load(name, detector=False):
 
 def load_pair(name):
     return ssc.Ensemble(load(name), [load(name, detector=True)])
+
+
+@remembered
+def right_answers(name, on_pair, split, count):
+    """The first images that the network, or the pair, accepts with the right label."""
+    data = dataset(NETWORKS[name][0])
+    x, y = (getattr(data, f"{part}_{split}")[: 5 * count + 50] for part in "xy")
+    defense = load_pair(name) if on_pair else ssc.Ensemble(load(name), [], min_margin=0)
+    right = defense.detect(x).accepted_right(y)
+    if right.sum() < count:
+        raise ValueError(f"{name} gets only {right.sum()} {split} images right")
+    return x[right][:count], y[right][:count]

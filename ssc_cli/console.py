@@ -16,6 +16,8 @@ from rich.table import Column, Table
 def load_library() -> None:
     """Import `ssc_ensemble` without TensorFlow's notices, and show its own messages."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Without AVX-512 or VNNI, TensorFlow leaves these kernels off, and runs 2 to 7 times slower.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     # The oneDNN notice ignores that setting, and C++ writes it straight to the descriptor.
     stderr = os.dup(2)
     try:

@@ -4,6 +4,7 @@ import os
 os.environ.update(
     SSC_ENSEMBLE_OFFLINE="1", NO_GCE_CHECK="true", TF_CPP_MIN_LOG_LEVEL="3", SSC_ENSEMBLE_QUIET="1"
 )
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ.pop("SSC_ENSEMBLE_DATA", None)
 
 import pytest  # noqa: E402

@@ -65,6 +65,23 @@ def test_gradient_attacks_give_cleverhans_results(classifier, digits, norm, eps,
         assert np.isclose(found, expected, atol=1e-3).mean() > 0.995
 
 
+def test_bim_gives_cleverhans_result_through_winograds_form(digits):
+    model, x, y = ssc.models.ssc_cnn(), digits.x_test[:6], digits.y_test[:6]
+    expected = basic_iterative_method(
+        model,
+        tf.constant(x),
+        0.1,
+        0.025,
+        4,
+        np.inf,
+        clip_min=0.0,
+        clip_max=1.0,
+        y=y,
+        sanity_checks=False,
+    )
+    assert np.isclose(attacks.bim(model, x, y, 0.1, 4, 0.025), expected, atol=1e-4).mean() > 0.995
+
+
 def test_pgd_gives_cleverhans_result_from_the_same_start(classifier, digits, monkeypatch):
     model = keras.Sequential([keras.Input((28, 28, 1)), classifier, layers.Rescaling(0.25)])
     x, y = digits.x_test[:12], digits.y_test[:12]

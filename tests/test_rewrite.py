@@ -7,32 +7,56 @@ from hypothesis import given
 from hypothesis import strategies as st
 from keras import layers
 
+import ssc_ensemble as ssc
 from ssc_ensemble import attacks
 from ssc_ensemble.attacks import adapter
-from ssc_ensemble.attacks.rewrite import _thin_convolution, rewrite
+from ssc_ensemble.attacks.convolutions import convolution
+from ssc_ensemble.attacks.rewrite import rewrite
 from ssc_ensemble.models.graph import flatten
+
+
+def both_ways(shape, kernel_shape, strides, padding):
+    """Check a convolution and its gradient against TensorFlow's, and return the ops it used."""
+    random = np.random.default_rng(0)
+    x, kernel = random.random((2, *shape), "f4"), random.normal(size=kernel_shape).astype("f4")
+    cheap = convolution(kernel, shape, strides, padding)
+
+    @tf.function(autograph=False)
+    def run(x):
+        outputs = cheap(x), tf.nn.conv2d(x, kernel, strides, padding.upper())
+        return outputs, [tf.gradients(output**2, x)[0] for output in outputs]
+
+    traced = run.get_concrete_function(tf.constant(x))
+    for found, expected in traced(tf.constant(x)):
+        np.testing.assert_allclose(found, expected, atol=5e-5 * np.abs(expected).max())
+    return {op.type for op in traced.graph.get_operations()}
 
 
 @given(
     st.tuples(st.integers(5, 11), st.integers(5, 11)),
     st.tuples(st.integers(1, 5), st.integers(1, 5)),
-    st.sampled_from([1, 2]),
+    st.tuples(st.integers(1, 4), st.integers(1, 4)),
     st.sampled_from(["same", "valid"]),
+    st.sampled_from([1, 1, 64]),
 )
-def test_blocked_convolution_and_its_gradient_equal_the_plain_ones(size, extent, stride, padding):
-    random = np.random.default_rng(0)
-    x, kernel = random.random((2, *size, 3), "f4"), random.random((*extent, 3, 2), "f4")
+def test_every_convolution_and_its_gradient_equal_the_plain_ones(
+    size, extent, strides, padding, channels
+):
+    both_ways((*size, channels), (*extent, channels, 2 * channels), strides, padding)
 
-    @tf.function(autograph=False)
-    def both_ways(x):
-        outputs = (
-            _thin_convolution(x, kernel, stride, padding),
-            tf.nn.conv2d(x, kernel, stride, padding.upper()),
-        )
-        return outputs, [tf.gradients(output**2, x)[0] for output in outputs]
 
-    for found, expected in both_ways(tf.constant(x)):
-        np.testing.assert_allclose(found, expected, rtol=1e-5)
+@pytest.mark.parametrize(
+    ("size", "extent", "strides", "padding"),
+    [
+        ((14, 14), (6, 6), (2, 2), "valid"),
+        ((4, 5), (3, 3), (1, 1), "same"),
+        ((2, 2), (3, 3), (1, 1), "same"),
+        ((12, 6), (5, 3), (2, 1), "valid"),
+        ((8, 8), (6, 6), (2, 2), "same"),
+    ],
+)
+def test_small_wide_feature_maps_take_winograds_form(size, extent, strides, padding):
+    assert "BatchMatMulV2" in both_ways((*size, 128), (*extent, 128, 128), strides, padding)
 
 
 @pytest.fixture
@@ -107,3 +131,23 @@ def test_subclassed_models_and_layers_run_as_they_are():
         np.testing.assert_array_equal(
             attacks.fgsm(model, x, labels_of(inner, x)), attacks.fgsm(inner, x)
         )
+
+
+def test_no_network_sees_a_batch_of_one():
+    sizes = []
+
+    def record(images):
+        noted = tf.numpy_function(
+            lambda count: sizes.append(count) or count, [tf.shape(images)[0]], tf.int32
+        )
+        with tf.control_dependencies([noted]):
+            return tf.identity(images)
+
+    inner, x = random_linear()[0], grey_images(3)
+    spy = layers.Lambda(record, output_shape=(4, 4, 1))
+    model = keras.Sequential([keras.Input((4, 4, 1)), spy, inner])
+    np.testing.assert_allclose(
+        attacks.deepfool(model, x[:1]), attacks.deepfool(inner, x)[:1], atol=1e-5
+    )
+    assert ssc.Ensemble(model, [inner]).detect(x[:1]).label == labels_of(inner, x[:1])
+    assert min(sizes) == 2

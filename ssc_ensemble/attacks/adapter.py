@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import keras
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike
 from ..common.batches import map_batches
 from ..common.checks import Array, Bounds, check_bounds, check_images, check_labels
 from ..models.graph import Graph, Tensor, flatten, whole
-from ..models.interface import Head, probe_images, read_head, shaped_for
+from ..models.interface import Head, never_alone, probe_images, read_head, shaped_for
 from .rewrite import rewrite
 
 CLASSES = tf.TensorSpec([None], tf.int64)
@@ -43,7 +44,10 @@ class Network:
 
     def logits(self, images: Tensor, graph: Graph | None = None) -> Tensor:
         """Logits inside a traced function, read from before any final softmax or sigmoid."""
-        outputs = (graph or self.graph)(tf.reshape(images, [-1, *self._model_shape]))
+        return never_alone(partial(self._logits, graph or self.graph), images)
+
+    def _logits(self, graph: Graph, images: Tensor) -> Tensor:
+        outputs = graph(tf.reshape(images, [-1, *self._model_shape]))
         source = outputs
         while source.op.type in _PASS_THROUGH_OPS:
             source = source.op.inputs[0]
@@ -55,7 +59,8 @@ class Network:
         """The real model's labels."""
 
         def labels(batch: Array) -> Array:
-            outputs = self.model(tf.reshape(batch, [-1, *self._model_shape]), training=False)
+            shaped = tf.reshape(batch, [-1, *self._model_shape])
+            outputs = never_alone(partial(self.model, training=False), shaped)
             return np.argmax(self.head.logits(outputs), axis=1)
 
         if not len(images):
@@ -112,25 +117,36 @@ def trace(function: Callable[..., Any], *specs: Any) -> Callable[..., Any]:
     )
 
 
-def gradient(value: Tensor, images: Tensor, weights: Tensor = None) -> Tensor:
-    """The gradient of the (weighted) sum of `value`, inside a traced function."""
-    (result,) = tf.gradients(value, images, grad_ys=weights)
-    if result is None:
+def gradient(value: Tensor, images: Tensor) -> Tensor:
+    """The gradient of the sum of `value`, inside a traced function."""
+    return _required(tf.gradients(value, images)[0])
+
+
+def trace_jacobian(network: Network) -> Callable[..., Any]:
+    """A function of images and weights (N, rows, classes): each weighted logit sum's gradient."""
+
+    def jacobian(images: Tensor, weights: Tensor) -> Tensor:
+        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+            tape.watch(images)
+            logits = network.logits(images)
+        # A loop traces the backward pass once, however many rows there are.
+        rows = tf.map_fn(
+            lambda row: _required(tape.gradient(logits, images, row)),
+            tf.transpose(weights, [1, 0, 2]),
+            infer_shape=False,
+        )
+        return tf.transpose(rows, [1, 0, *range(2, len(images.shape) + 1)])
+
+    return trace(jacobian, network.images, tf.TensorSpec([None, None, network.head.classes]))
+
+
+def _required(slope: Tensor | None) -> Tensor:
+    if slope is None:
         raise ValueError(
             "the model has no gradient with respect to its input, so this attack cannot run; "
             "`audit` handles such models"
         )
-    return tf.convert_to_tensor(result)
-
-
-def trace_jacobian(network: Network, rows: int) -> Callable[..., Any]:
-    """A function of images and weights (N, rows, classes): each weighted logit sum's gradient."""
-
-    def jacobian(images: Tensor, weights: Tensor) -> Tensor:
-        logits = network.logits(images)
-        return tf.stack([gradient(logits, images, weights[:, row]) for row in range(rows)], axis=1)
-
-    return trace(jacobian, network.images, tf.TensorSpec([None, rows, network.head.classes]))
+    return tf.convert_to_tensor(slope)
 
 
 def rival_log_odds(logits: Tensor, classes: Tensor) -> Tensor:

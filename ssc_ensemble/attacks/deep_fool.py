@@ -9,6 +9,7 @@ from .adapter import prepare, trace, trace_jacobian
 from .ball import per_image
 
 _PAST_THE_BOUNDARY = 1e-4  # of the input range
+_SHORTLIST = 2
 
 
 def deepfool(
@@ -23,14 +24,15 @@ def deepfool(
 ) -> Array:
     """Step to the nearest linearized boundary among the likeliest `candidates` classes.
 
-    An image that is not fooled within `steps` comes back unchanged.
+    The first step measures every candidate's slope. Later steps measure again only the two that
+    seem nearest. An image that is not fooled within `steps` comes back unchanged.
     """
     check_count("steps", steps)
     overshoot = check_number("overshoot", overshoot)
     task = prepare(model, x, y, None, bounds)
     network, (low, high) = task.network, task.bounds
     rivals = min(check_count("candidates", candidates, least=2), network.head.classes) - 1
-    forward, jacobian = trace(network.logits, network.images), trace_jacobian(network, rivals)
+    forward, jacobian = trace(network.logits, network.images), trace_jacobian(network)
     one_hot = np.eye(network.head.classes, dtype=np.float32)
 
     def attack(x: Array, labels: Array) -> Array:
@@ -38,18 +40,22 @@ def deepfool(
         likeliest = np.argsort(np.where(one_hot[labels], np.inf, -logits), axis=1)[:, :rivals]
         gap_weights = one_hot[likeliest] - one_hot[labels, None]
         x_adv, total, active = x.copy(), np.zeros_like(x), np.arange(len(x))
-        for _ in range(steps):
+        slopes = np.ones((len(x), rivals), np.float32)
+        for step in range(steps):
             standing = logits.argmax(axis=1) == labels[active]
             active, logits = active[standing], logits[standing]
             if not len(active):
                 break
-            gaps = np.einsum("nrc,nc->nr", gap_weights[active], logits)
-            normals = jacobian(x_adv[active], gap_weights[active]).numpy()
-            slopes = np.linalg.norm(normals.reshape(*gaps.shape, -1), axis=2) + 1e-20
-            distances = np.abs(gaps) / slopes + _PAST_THE_BOUNDARY * (high - low)
+            gaps = np.abs(np.einsum("nrc,nc->nr", gap_weights[active], logits))
+            chosen = np.argsort(gaps / slopes[active], axis=1)[:, : _SHORTLIST if step else None]
+            measured = active[:, None], chosen
+            normals = jacobian(x_adv[active], gap_weights[measured]).numpy()
+            slopes[measured] = np.linalg.norm(normals.reshape(*chosen.shape, -1), axis=2) + 1e-20
+            distances = np.take_along_axis(gaps, chosen, axis=1) / slopes[measured]
             nearest = np.arange(len(active)), distances.argmin(axis=1)
-            direction = normals[nearest] / per_image(slopes[nearest], x)
-            total[active] += per_image(distances[nearest], x) * direction
+            length = distances[nearest] + _PAST_THE_BOUNDARY * (high - low)
+            direction = normals[nearest] / per_image(slopes[measured][nearest], x)
+            total[active] += per_image(length, x) * direction
             x_adv[active] = np.clip(x[active] + (1 + overshoot) * total[active], low, high)
             logits = forward(x_adv[active]).numpy()
         return x_adv

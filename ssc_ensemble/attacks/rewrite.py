@@ -1,13 +1,14 @@
 """A cheaper graph that computes the same function, for steering attacks.
 
 Batch normalization is folded into the kernel before it, pooling moves ahead of the bias and
-ReLU, and a convolution over one channel is regrouped into 2 x 2 blocks. The weights are copied,
-and every other layer runs as it is.
+ReLU, and each convolution takes its cheapest form. The weights are copied, and every other layer
+runs as it is.
 """
 
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import keras
 import numpy as np
@@ -16,6 +17,7 @@ from keras import layers
 
 from ..common.checks import Array
 from ..models.graph import Graph, Step, Tensor
+from .convolutions import convolution, fixed
 
 
 @dataclass
@@ -52,23 +54,19 @@ class _Block:
         return True
 
     def __call__(self, x: Tensor) -> Tensor:
-        x = tf.cast(x, tf.float32)
-        x = self._convolve(x) if self.kernel.ndim == 4 else x @ self.kernel
+        x = self._apply_kernel(tf.cast(x, tf.float32))
         if self.pool:
             pool = self.pool
             x = tf.nn.max_pool2d(x, pool.pool_size, pool.strides, pool.padding.upper())
         x = tf.nn.bias_add(x, self.bias)
         return tf.nn.relu(x) if self.relu else x
 
-    def _convolve(self, x: Tensor) -> Tensor:
+    @cached_property
+    def _apply_kernel(self) -> Callable[[Tensor], Tensor]:
+        if self.kernel.ndim == 2:
+            return partial(tf.matmul, b=fixed(self.kernel))
         conv = self.first.layer
-        if conv.padding == "valid" and tuple(x.shape[1:3]) == self.kernel.shape[:2]:
-            # One output pixel: a matrix product, whose gradient is far cheaper.
-            matrix = self.kernel.reshape(-1, conv.filters)
-            return tf.reshape(tf.reshape(x, [-1, len(matrix)]) @ matrix, [-1, 1, 1, conv.filters])
-        if self.kernel.shape[2] == 1 and conv.strides in ((1, 1), (2, 2)):
-            return _thin_convolution(x, self.kernel, conv.strides[0], conv.padding)
-        return tf.nn.conv2d(x, self.kernel, conv.strides, conv.padding.upper())
+        return convolution(self.kernel, self.first.input_shape, conv.strides, conv.padding)
 
 
 def rewrite(graph: Graph) -> Graph:
@@ -112,46 +110,3 @@ def _is_relu(layer: keras.Layer) -> bool:
     if type(layer) is layers.ReLU:
         return layer.max_value is None and layer.negative_slope == layer.threshold == 0
     return type(layer) is layers.Activation and layer.activation is keras.activations.relu
-
-
-def _thin_convolution(x: Tensor, kernel: Array, stride: int, padding: str) -> Tensor:
-    """A convolution over one channel, regrouped into 2 x 2 blocks to fill the vector lanes."""
-    if stride == 2:
-        return _over_blocks(x, kernel, stride, padding)
-
-    # At stride 1, each pixel of a block sums in another order. That would settle max-pooling's
-    # ties on flat ground differently from the real model, so only the gradient uses blocks.
-    @tf.custom_gradient
-    def convolve(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        def backward(upstream: Tensor) -> Tensor:
-            even = [(0, 0), *((0, side % 2) for side in upstream.shape[1:3]), (0, 0)]
-            return tf.gradients(_over_blocks(x, kernel, 1, padding), x, tf.pad(upstream, even))[0]
-
-        return tf.nn.conv2d(x, kernel, 1, padding.upper()), backward
-
-    return convolve(x)
-
-
-def _over_blocks(x: Tensor, kernel: Array, stride: int, padding: str) -> Tensor:
-    """The convolution through `space_to_depth`. At stride 1, odd sides are rounded up."""
-    phases = 2 // stride  # outputs per block, along one axis
-    size, extent = np.array(x.shape[1:3]), np.array(kernel.shape[:2])
-    channels, filters = kernel.shape[2:]
-    output = -(-size // stride) if padding == "same" else (size - extent) // stride + 1
-    before = np.maximum((output - 1) * stride + extent - size, 0) // 2
-    taps = (extent + phases) // 2
-    needed = 2 * (-(-output // phases) + taps - 1)
-
-    wide = np.zeros((*2 * taps, channels, phases, phases, filters), np.float32)
-    for row, column in np.ndindex(phases, phases):
-        wide[row : row + extent[0], column : column + extent[1], :, row, column] = kernel
-    blocked = wide.reshape(taps[0], 2, taps[1], 2, channels, -1).swapaxes(1, 2)
-
-    after = needed - size - before
-    x = tf.pad(x, [(0, 0), *zip(before, np.maximum(after, 0), strict=True), (0, 0)])
-    if (after < 0).any():
-        x = tf.slice(x, [0, 0, 0, 0], [-1, *needed, -1])
-    x = tf.nn.conv2d(
-        tf.nn.space_to_depth(x, 2), blocked.reshape(*taps, 4 * channels, -1), 1, "VALID"
-    )
-    return tf.nn.depth_to_space(x, 2) if phases == 2 else x

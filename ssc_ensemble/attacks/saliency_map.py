@@ -30,7 +30,7 @@ def jsma(
         raise ValueError("theta must not be 0: it is the change made to each feature")
     task = prepare(model, x, y, target, bounds)
     network, (low, high) = task.network, task.bounds
-    forward, jacobian = trace(network.logits, network.images), trace_jacobian(network, rows=2)
+    forward, jacobian = trace(network.logits, network.images), trace_jacobian(network)
     one_hot = np.eye(network.head.classes, dtype=np.float32)
 
     def attack(x: Array, classes: Array) -> Array:

@@ -17,7 +17,7 @@ from ..common.checks import UNIT_RANGE, Array, Bounds, check_bounds, check_image
 from ..common.files import atomic_path
 from ..metrics import Verdict
 from ..models.graph import Tensor, flatten
-from ..models.interface import Head, head_of, input_shape, shaped_for
+from ..models.interface import Head, head_of, input_shape, never_alone, shaped_for
 
 FORMAT_VERSION = 1
 _LARGEST_MARGIN = 80.0  # float32 probabilities hold no more, and logits should score alike
@@ -124,7 +124,8 @@ class Ensemble(keras.Model):
             return lambda batch: self.call(ops.convert_to_tensor(batch))
         # One graph for every batch size, where `predict` would trace again and set up a pipeline.
         images = tf.TensorSpec((None, *self.image_shape))
-        return tf.function(self.call, autograph=False).get_concrete_function(images)
+        forward = tf.function(lambda batch: never_alone(self.call, batch), autograph=False)
+        return forward.get_concrete_function(images)
 
     def call(self, images: Tensor) -> dict[str, Tensor]:
         logits = ops.stack(

@@ -58,7 +58,7 @@ class Graph:
             floats = sum(math.prod(size or 1 for size in shape) for shape in shapes)
         else:
             floats = _UNKNOWN_FLOATS_PER_PIXEL * math.prod(image_shape)
-        return max(1, min(limit, _FLOATS_PER_BATCH // floats))
+        return max(2, min(limit, _FLOATS_PER_BATCH // floats))
 
 
 def flatten(model: keras.Model) -> Graph:

@@ -1,10 +1,12 @@
 """What goes into a classifier and what comes out: input shape, classes, logits."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import ops
 
 from ..common.checks import Array, Bounds
@@ -71,6 +73,16 @@ def shaped_for(model: keras.Model, images: Array) -> Array:
         ):
             return images.reshape(len(images), *shape)
     raise ValueError(f"the model takes a batch of shape {(None, *expected)}, got {images.shape}")
+
+
+def never_alone(function: Callable[[Tensor], Any], images: Tensor) -> Any:
+    """`function(images)`, with a blank image beside a single one.
+
+    On AVX2, oneDNN has no fast convolution for a batch of one, and takes 400 times as long.
+    """
+    count = tf.shape(images)[0]
+    blanks = [[0, tf.nn.relu(2 - count)], *[[0, 0]] * (len(images.shape) - 1)]
+    return keras.tree.map_structure(lambda rows: rows[:count], function(tf.pad(images, blanks)))
 
 
 def probe_images(shape: tuple[int, ...], bounds: Bounds) -> Array:

@@ -30,6 +30,10 @@ class _Stack:
             self._top = layer(self._top)
 
     def conv(self, filters: int, size: int, **options: Any) -> None:
+        if options.get("padding") == "same" and size == 3 and min(self._top.shape[1:3]) < size:
+            # The same function. On AVX2, oneDNN trains a kernel wider than its input 100x slower.
+            self.add(layers.ZeroPadding2D())
+            options["padding"] = "valid"
         self.add(layers.Conv2D(filters, size, kernel_initializer=self._initializer(), **options))
 
     def dense(self, units: int, **options: Any) -> None:

@@ -49,8 +49,7 @@ def detection(results: Results) -> Section:
             ),
             Exhibit(
                 "comparison",
-                f"Success rate against each detector. {ours} Gradient alignment has half the "
-                "epochs.",
+                f"Success rate against each detector. {ours}",
                 beside_published(results, "VII"),
             ),
             Exhibit(
