@@ -145,7 +145,7 @@ def test_names_stay_text_in_csv_and_latex():
     "dataset, classes, convolutions", [("cifar10", 10, 13), ("cifar100", 100, 16)]
 )
 def test_cifar_is_a_row_of_settings(dataset, classes, convolutions):
-    lab = Lab(settings_for(dataset, "quick"), None, None, 8, (32, 32, 3), classes, 0)
+    lab = Lab(settings_for(dataset), None, None, 8, (32, 32, 3), classes, 0)
     model = lab.detector("shuffle9-disjoint").arguments["recipe"].build(lab.shape)
     x, y = stripes(8, lab.shape)
     fit(model, x / np.float32(255), y, Schedule(1))

@@ -67,7 +67,9 @@ def square_search(
 
     standing, by_gradients = ledger.standing, ledger.best_margin.copy()
     reached = search(standing, _SHORT_QUERIES)
-    in_reach = -reached <= _REACH * (reached - wrong_margins(clean, ledger.y).max(axis=1))
+    gains = reached - wrong_margins(clean, ledger.y).max(axis=1)
+    # With more effort, the short search leaves less for the long one to add.
+    in_reach = -reached <= _REACH / max(effort, 1) * gains
     suspect = in_reach & (blind | (reached > by_gradients - _KEEPS_UP))
     search(suspect, _LONG_QUERIES)
     if (standing & ~ledger.standing).sum() > _PAYS * standing.sum():

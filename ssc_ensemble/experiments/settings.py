@@ -144,13 +144,15 @@ def settings_for(dataset: str, profile: str = "standard", harden: bool = False) 
             full_size=True,
         )
     if profile == "quick":
+        # Shallow networks for every dataset: compiling a deep one takes longer than running it.
+        shallow = replace(row, network=_MNIST.network, ssc_network=_MNIST.ssc_network)
         return replace(
-            _rescaled(row, width=1 / 8 if is_mnist else 1 / 16, epochs=4 if is_mnist else 1),
-            train_images=4000 if is_mnist else 2000,
-            test_images=1000 if is_mnist else 500,
-            attack_images=100 if is_mnist else 32,
-            slow_attack_images=16 if is_mnist else 8,
-            significance_images=20 if is_mnist else 8,
+            _rescaled(shallow, width=1 / 8, epochs=4),
+            train_images=4000,
+            test_images=1000,
+            attack_images=100,
+            slow_attack_images=16,
+            significance_images=20,
             cka_images=100,
             ssc_thresholds=(0.11, 0.35),
             audit_eps=row.audit_eps[:1],

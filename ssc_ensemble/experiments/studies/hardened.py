@@ -36,27 +36,28 @@ def study(lab: Lab) -> Study:
         yield from headline(lab, defense, classifier, name)
         yield audited(audit, **labels)
 
-        if members == 1:
+        if members == 1:  # what `harden` builds
             yield _stress_test(lab, plan, defense, audit, name)
+            yield from _curves(lab, plan, ensemble, name)
 
-        count = plan.curve_images
-        for study, budgets, norm in (
-            ("harden-linf", plan.linf_curve, "inf"),
-            ("harden-l2", plan.l2_curve, "2"),
-        ):
-            yield audited(
-                lab.audit(defense, (), count, budgets, norm=norm), study=study, defense=name
-            )
-        for rate in plan.rate_curve:
-            moved = (
-                Job(
-                    move_threshold,
-                    {"ensemble": ensemble, "data": lab.train, "false_positive_rate": rate},
-                ),
-            )
-            point = {"study": "harden-fpr", "defense": name, "setting": rate}
-            yield clean_behaviour(lab, moved, **point)
-            yield audited(lab.audit(moved, (), count, (plan.eps,)), **point)
+
+def _curves(lab: Lab, plan: Hardening, ensemble: Job, name: str) -> Study:
+    defense, count = (ensemble,), plan.curve_images
+    for study, budgets, norm in (
+        ("harden-linf", plan.linf_curve, "inf"),
+        ("harden-l2", plan.l2_curve, "2"),
+    ):
+        yield audited(lab.audit(defense, (), count, budgets, norm=norm), study=study, defense=name)
+    for rate in plan.rate_curve:
+        moved = (
+            Job(
+                move_threshold,
+                {"ensemble": ensemble, "data": lab.train, "false_positive_rate": rate},
+            ),
+        )
+        point = {"study": "harden-fpr", "defense": name, "setting": rate}
+        yield clean_behaviour(lab, moved, **point)
+        yield audited(lab.audit(moved, (), count, (plan.eps,)), **point)
 
 
 def _train(lab: Lab, plan: Hardening, members: int, epochs: int, seed: int) -> Job:

@@ -21,7 +21,7 @@ def scale(results: Results, part: str = "network") -> str:
     """The size of our networks, for the caption of each comparison."""
     settings = results.settings
     network = settings[part]
-    name = f"VGG-{network['depth']}" if network["depth"] else "the paper's network"
+    name = f"VGG-{network['depth']}" if network["depth"] else "the paper's MNIST network"
     width = f" at {network['width']:g} x width" if network["width"] not in (None, 1) else ""
     if part == "ssc_network":
         return f"Ours: {name}{width}; epochs: {settings['ssc_schedule']['epochs']}."
