@@ -38,6 +38,9 @@ class JointSearch:
             (images,) = self.ledger.standing.nonzero()
             self._climb(images, np.full_like(images, rank), _SCAN_STEPS, self.ledger.x[images], 1)
         self._keep_restarting(self._restart(self.reached.argmax(axis=1), reach=np.inf))
+        # The nearest misses are few, and often fall to only one restart in three.
+        for _ in range(math.ceil(_RESTARTS * self.effort)):
+            self._restart(self.reached.argmax(axis=1), reach=_NEAR / 2)
         # Near misses carry on from their best point, in small steps.
         (images,) = (self.ledger.standing & (self.reached.max(axis=1) > -_NEAR)).nonzero()
         ranks = self.reached[images].argmax(axis=1)
