@@ -40,9 +40,10 @@ def climb(
     own step shrinks when its objective falls and grows back when it rises.
     """
     best = Attempt(start.copy(), *np.full((3, len(x)), -np.inf))
-    active = np.arange(len(x))
+    active: Array = np.arange(len(x))
     x_adv, velocity = start, np.zeros_like(x)
-    pace, previous = np.ones(len(x), np.float32), np.full(len(x), -np.inf)
+    pace: Array = np.ones(len(x), np.float32)
+    previous = np.full(len(x), -np.inf)
     for step in range(steps + 1):
         margins, objective, slope = (
             value.numpy() for value in ascent(x_adv, targets, np.float32(step / steps))

@@ -142,7 +142,9 @@ def _near_chance(predicted: Array, y: Array, classes: int) -> bool:
     # Guessing with the model's own frequencies, so that always naming the largest class is chance.
     chance = confusion.sum(axis=0) @ confusion.sum(axis=1) if len(set(y)) > 1 else 1 / classes
     reordered = confusion[linear_sum_assignment(confusion, maximize=True)].sum()
-    return accuracy < chance + min(chance, 0.1 * (1 - chance)) or reordered > accuracy.high + 0.2
+    return bool(
+        accuracy < chance + min(chance, 0.1 * (1 - chance)) or reordered > accuracy.high + 0.2
+    )
 
 
 def _behind_shuffle(
