@@ -37,8 +37,6 @@ def study(lab: Lab) -> Study:
         if name in HEADLINE:
             yield from headline(lab, defense, defense[:1], name)
         for scale, (count, budgets) in scales.items():
-            if scale == "audit-curve" and name.startswith("conventional"):
-                continue  # SSCNets' own controls: nobody proposes them as a defense
             labels = {"study": scale, "defense": name}
             for eps in budgets:
                 blind, informed = lab.attack("pgd-full", eps), lab.attack("joint-pgd", eps)
