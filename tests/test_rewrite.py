@@ -15,10 +15,14 @@ from ssc_ensemble.attacks.rewrite import rewrite
 from ssc_ensemble.models.graph import flatten
 
 
-def both_ways(shape, kernel_shape, strides, padding):
-    """Check a convolution and its gradient against TensorFlow's, and return the ops it used."""
+def both_ways(shape, kernel_shape, strides, padding, positive=False):
+    """Check a convolution and its gradient against TensorFlow's, and return the ops it used.
+
+    Under a `positive` kernel nothing cancels, so each value is held to its own size.
+    """
     random = np.random.default_rng(0)
-    x, kernel = random.random((2, *shape), "f4"), random.normal(size=kernel_shape).astype("f4")
+    draw = random.random if positive else random.standard_normal
+    x, kernel = random.random((2, *shape), "f4"), draw(kernel_shape).astype("f4")
     cheap = convolution(kernel, shape, strides, padding)
 
     @tf.function(autograph=False)
@@ -29,6 +33,8 @@ def both_ways(shape, kernel_shape, strides, padding):
     traced = run.get_concrete_function(tf.constant(x))
     for found, expected in traced(tf.constant(x)):
         np.testing.assert_allclose(found, expected, atol=5e-5 * np.abs(expected).max())
+        if positive:
+            np.testing.assert_allclose(found, expected, rtol=1e-5)
     return {op.type for op in traced.graph.get_operations()}
 
 
@@ -43,6 +49,7 @@ def test_every_convolution_and_its_gradient_equal_the_plain_ones(
     size, extent, strides, padding, channels
 ):
     both_ways((*size, channels), (*extent, channels, 2 * channels), strides, padding)
+    both_ways((*size, 1), (*extent, 1, 2), strides, padding, positive=True)
 
 
 @pytest.mark.parametrize(
