@@ -22,6 +22,7 @@ from ssc_ensemble.training import Schedule, fit
 TINY = replace(
     settings_for("mnist", "quick"),
     **dict.fromkeys(["classifier_schedule", "detector_schedule", "ssc_schedule"], Schedule(1, 16)),
+    substitute_schedule=Schedule(1, 16, learning_rate=0.003),
     disjoint_epoch_factor=1,
     train_images=600,
     test_images=40,

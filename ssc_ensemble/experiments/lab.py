@@ -111,7 +111,7 @@ class Lab:
         )
 
     def substitute(self) -> Defense:
-        schedule = replace(self.settings.detector_schedule, learning_rate=0.003)
+        schedule = self.settings.substitute_schedule
         recipe = self._recipe(
             "substitute", architecture=Architecture("substitute_cnn"), schedule=schedule
         )

@@ -42,6 +42,7 @@ class Settings:
     detector_schedule: Schedule
     ssc_network: Architecture
     ssc_schedule: Schedule
+    substitute_schedule: Schedule
     minor_epochs: int  # for the attacker's own detectors and the sweep of t
 
     contrast_k: tuple[float, float, float]  # low, default, high
@@ -72,7 +73,9 @@ class Settings:
 
 
 _MNIST_SCHEDULE = Schedule(4, 128, learning_rate=0.02, weight_decay=0.05)
-_CIFAR_SCHEDULE = Schedule(10, 128, learning_rate=0.004, weight_decay=0.05, shift=2, flip=True)
+_CIFAR_SCHEDULE = Schedule(
+    2, 128, learning_rate=0.004, weight_decay=0.05, shift=1, flip=True, muon_rate=0.05
+)
 _MNIST = Settings(
     "mnist",
     "standard",
@@ -81,6 +84,7 @@ _MNIST = Settings(
     detector_schedule=_MNIST_SCHEDULE,
     ssc_network=Architecture("ssc_cnn", width=1.0),
     ssc_schedule=Schedule(1, learning_rate=0.002),
+    substitute_schedule=replace(_MNIST_SCHEDULE, learning_rate=0.003),
     minor_epochs=1,
     disjoint_epoch_factor=3,
     contrast_k=(0.45, 0.5, 0.55),
@@ -96,11 +100,12 @@ _MNIST = Settings(
 _CIFAR10 = Settings(
     "cifar10",
     "standard",
-    network=Architecture("vgg", depth=16, width=0.25),
-    classifier_schedule=_CIFAR_SCHEDULE,
-    detector_schedule=replace(_CIFAR_SCHEDULE, epochs=4),
-    ssc_network=Architecture("vgg", depth=16, width=0.25),
-    ssc_schedule=replace(_CIFAR_SCHEDULE, epochs=4),
+    network=Architecture("vgg", depth=16, width=1 / 8),
+    classifier_schedule=replace(_CIFAR_SCHEDULE, epochs=12, muon_rate=0.03),
+    detector_schedule=_CIFAR_SCHEDULE,
+    ssc_network=Architecture("vgg", depth=16, width=1 / 8),
+    ssc_schedule=_CIFAR_SCHEDULE,
+    substitute_schedule=replace(_CIFAR_SCHEDULE, epochs=6, learning_rate=0.003, muon_rate=0),
     minor_epochs=1,
     contrast_k=(0.4, 0.55, 0.75),
     fgsm_eps=0.02,
@@ -112,13 +117,14 @@ _CIFAR10 = Settings(
     audit_eps=(0.0025, 0.005, 0.01),
     hardening=Hardening(8 / 255, HARDENING.epochs, (4 / 255, 8 / 255, 12 / 255), (0.25, 0.5, 1.0)),
     attack_images=500,
-    slow_attack_images=50,
+    slow_attack_images=100,
     full_size=False,
 )
 _CIFAR100 = replace(
     _CIFAR10,
     dataset="cifar100",
-    network=Architecture("vgg", depth=19, width=0.25),
+    network=Architecture("vgg", depth=19, width=1 / 8),
+    classifier_schedule=replace(_CIFAR10.classifier_schedule, epochs=15),
     contrast_k=(0.15, 0.25, 0.35),
 )
 DATASETS = {row.dataset: row for row in (_MNIST, _CIFAR10, _CIFAR100)}
@@ -169,11 +175,15 @@ def settings_for(dataset: str, profile: str = "standard", harden: bool = False) 
 
 
 def _rescaled(row: Settings, width: float, epochs: int) -> Settings:
+    def by_adam(schedule: Schedule) -> Schedule:
+        return replace(schedule, epochs=epochs, muon_rate=0)
+
     return replace(
         row,
         network=replace(row.network, width=row.network.width and width),
         ssc_network=replace(row.ssc_network, width=width),
-        classifier_schedule=replace(row.classifier_schedule, epochs=epochs),
-        detector_schedule=replace(row.detector_schedule, epochs=epochs),
-        ssc_schedule=replace(row.ssc_schedule, epochs=epochs),
+        classifier_schedule=by_adam(row.classifier_schedule),
+        detector_schedule=by_adam(row.detector_schedule),
+        ssc_schedule=by_adam(row.ssc_schedule),
+        substitute_schedule=by_adam(row.substitute_schedule),
     )

@@ -20,7 +20,10 @@ from ..training import Schedule, fit, fit_adversarial_detector, fit_gradient_ali
 from .jobs import Arrays, uses
 from .settings import Architecture
 
-TRAINING = ("models/networks", "defenses/selective", "defenses/shuffle", "training/fitting")
+TRAINING = (
+    *("models/networks", "defenses/selective", "defenses/shuffle"),
+    *("training/fitting", "training/muon"),
+)
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class _Stack:
 
     def add(self, *new_layers: keras.Layer) -> None:
         for layer in new_layers:
-            self._top = layer(self._top)
+            self._top, self._last = layer(self._top), layer
 
     def conv(self, filters: int, size: int, **options: Any) -> None:
         if options.get("padding") == "same" and size == 3 and min(self._top.shape[1:3]) < size:
@@ -35,6 +35,14 @@ class _Stack:
             self.add(layers.ZeroPadding2D())
             options["padding"] = "valid"
         self.add(layers.Conv2D(filters, size, kernel_initializer=self._initializer(), **options))
+
+    def pass_through(self) -> None:
+        """Start the last convolution near the identity, so that depth does not slow training."""
+        kernel = self._last.kernel.numpy()
+        height, width, channels, _ = kernel.shape
+        kernel[..., :channels] *= 0.1
+        kernel[height // 2, width // 2, :, :channels] += np.eye(channels)
+        self._last.kernel.assign(kernel)
 
     def dense(self, units: int, **options: Any) -> None:
         self.add(layers.Dense(units, kernel_initializer=self._initializer(), **options))
@@ -105,11 +113,14 @@ def vgg(
     if depth not in _VGG_BLOCKS:
         raise ValueError(f"depth must be 16 or 19, got {depth}")
     stack = _Stack(input_shape, front, seed)
-    for repeats, filters in zip(_VGG_BLOCKS[depth], (64, 128, 256, 512, 512), strict=True):
-        for _ in range(repeats):
+    for block, filters in enumerate((64, 128, 256, 512, 512)):
+        for index in range(repeats := _VGG_BLOCKS[depth][block]):
             stack.conv(round(filters * width), 3, padding="same", use_bias=False)
+            if block or index:
+                stack.pass_through()
+            if index == repeats - 1:
+                stack.add(layers.MaxPooling2D(padding="same"))
             stack.normalize()
-        stack.add(layers.MaxPooling2D(padding="same"))
     stack.add(layers.Flatten())
     for _ in range(2):
         stack.dense(round(4096 * width), use_bias=False)

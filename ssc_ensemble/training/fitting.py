@@ -15,11 +15,16 @@ from ..common.files import atomic_path
 from ..common.progress import progress_bar
 from ..models.graph import Tensor
 from ..models.interface import head_of
+from .muon import ConvolutionMuon
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """Adam under a one-cycle learning rate, with optional random shifts (pixels) and flips."""
+    """Adam under a one-cycle learning rate, with optional random shifts (pixels) and flips.
+
+    With a `muon_rate`, convolution kernels take Muon's steps instead, of that size at the peak.
+    Each of them must then feed a normalization layer.
+    """
 
     epochs: int = 3
     batch_size: int = 64
@@ -27,6 +32,7 @@ class Schedule:
     weight_decay: float = 0.01
     shift: int = 0
     flip: bool = False
+    muon_rate: float = 0.0
 
     def __post_init__(self) -> None:
         check_count("epochs", self.epochs)
@@ -37,13 +43,16 @@ class Schedule:
 
     def optimizer(self, images: int) -> keras.Optimizer:
         steps = self.epochs * self.steps_per_epoch(images)
-        warm_up = steps // 5
+        warm_up = steps // (20 if self.muon_rate else 5)
         rate = keras.optimizers.schedules.CosineDecay(
             self.learning_rate / 10,
             steps - warm_up,
             warmup_target=self.learning_rate,
             warmup_steps=warm_up,
         )
+        if self.muon_rate:
+            ratio = self.muon_rate / self.learning_rate
+            return ConvolutionMuon(rate, ratio, weight_decay=self.weight_decay)
         return keras.optimizers.Adam(rate, weight_decay=self.weight_decay)
 
 

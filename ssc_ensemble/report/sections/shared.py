@@ -23,6 +23,9 @@ def scale(results: Results, part: str = "network") -> str:
     network = settings[part]
     name = f"VGG-{network['depth']}" if network["depth"] else "the paper's MNIST network"
     width = f" at {network['width']:g} x width" if network["width"] not in (None, 1) else ""
+    # Results from before the option existed were trained by Adam alone.
+    if settings["classifier_schedule"].get("muon_rate"):
+        width += ", convolutions trained by Muon"
     if part == "ssc_network":
         return f"Ours: {name}{width}; epochs: {settings['ssc_schedule']['epochs']}."
     classifier, detector = (
