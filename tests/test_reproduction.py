@@ -147,9 +147,16 @@ def test_names_stay_text_in_csv_and_latex():
 )
 def test_cifar_is_a_row_of_settings(dataset, classes, convolutions):
     lab = Lab(settings_for(dataset), None, None, 8, (32, 32, 3), classes, 0)
-    model = lab.detector("shuffle9-disjoint").arguments["recipe"].build(lab.shape)
+    recipe = lab.detector("shuffle9-disjoint").arguments["recipe"]
+    model = recipe.build(lab.shape)
     x, y = stripes(8, lab.shape)
-    fit(model, x / np.float32(255), y, Schedule(1))
+    fit(model, x / np.float32(255), y, replace(recipe.schedule, epochs=1))
     activations = ssc.models.layer_activations(model, x / 255)
     assert (len(activations), activations[-1].shape) == (convolutions + 3, (8, classes))
     assert len(list(published(dataset))) == 66
+
+
+@pytest.mark.parametrize("profile", ["quick", "paper"])
+def test_only_the_narrow_vggs_leave_the_papers_optimizer(profile):
+    schedules = [v for v in vars(settings_for("cifar100", profile)).values() if type(v) is Schedule]
+    assert [schedule.muon_rate for schedule in schedules] == [0] * 4

@@ -104,6 +104,18 @@ def test_the_rewrite_is_shorter_equal_and_leaves_the_model_alone(residual):
         np.testing.assert_array_equal(old, new)
 
 
+@pytest.mark.parametrize(
+    "pads, options, steps",
+    [(1, {}, 1), (2, {}, 2), (1, {"strides": 2}, 2), (1, {"padding": "same"}, 2)],
+)
+def test_explicit_padding_is_merged_only_where_it_means_same(pads, options, steps):
+    conv = layers.Conv2D(2, 3, **options)
+    model = keras.Sequential([keras.Input((4, 4, 1)), layers.ZeroPadding2D(pads), conv])
+    x, cheap = grey_images(3), rewrite(flatten(model))
+    assert len(cheap.steps) == steps
+    np.testing.assert_allclose(cheap(tf.constant(x)), model(x), atol=1e-6)
+
+
 def test_a_wrong_rewrite_is_not_used(monkeypatch):
     model, other = random_linear()[0], random_linear(seed=5)[0]
     x = grey_images(3)

@@ -8,6 +8,7 @@ import ssc_ensemble as ssc
 from ssc_ensemble.models.graph import all_layers
 from ssc_ensemble.training import Schedule, fit, fit_adversarial_detector, fit_gradient_alignment
 from ssc_ensemble.training.cloning import fresh_copy
+from ssc_ensemble.training.muon import ConvolutionMuon
 
 SHAPE = (12, 16, 3)
 
@@ -16,12 +17,12 @@ class Killed(Exception):
     pass
 
 
-def test_a_killed_run_resumes_to_the_same_weights(tmp_path, digits):
+@pytest.mark.parametrize("muon_rate", [0, 0.05])
+def test_a_killed_run_resumes_to_the_same_weights(tmp_path, digits, muon_rate):
     def run(**options):
         x, y = digits.x_train[:128], digits.y_train[:128]
-        return fit(
-            ssc.models.small_cnn(), x, y, Schedule(3, shift=1, flip=True), **options
-        ).get_weights()
+        schedule = Schedule(3, shift=1, flip=True, muon_rate=muon_rate)
+        return fit(ssc.models.small_cnn(), x, y, schedule, **options).get_weights()
 
     def count(*_, **__):
         batches.append(1)
@@ -37,6 +38,20 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, digits):
     assert len(batches) == 4 + 4  # the first epoch of two batches is not repeated
     for found, expected in zip(resumed, run(), strict=True):
         np.testing.assert_array_equal(found, expected)
+
+
+def test_muon_steps_evenly_along_the_gradients_directions_and_leaves_the_rest_to_adam():
+    random = np.random.default_rng(0)
+    left, _, right = np.linalg.svd(random.normal(size=(18, 4)), full_matrices=False)
+    slopes = [(left * [8, 4, 2, 1] @ right).reshape(3, 3, 2, 4), np.array([3.0, -5.0])]
+    start = np.full((3, 3, 2, 4), 2 / np.sqrt(72))  # the norm at which four filters are held
+    kernel, bias = (keras.Variable(each, dtype="float32") for each in (7 * start, np.zeros(2)))
+    ConvolutionMuon(0.01, ratio=10).apply([each.astype("f4") for each in slopes], [kernel, bias])
+
+    step = left.T @ (start - kernel.numpy()).reshape(18, 4) @ right.T
+    np.testing.assert_allclose(step, np.diag(np.diag(step)), atol=1e-5)
+    np.testing.assert_allclose(np.diag(step), 0.1, rtol=0.35)
+    np.testing.assert_allclose(bias.numpy(), [-0.01, 0.01], rtol=1e-3)
 
 
 def test_gradient_alignment_turns_the_gradients_apart(digits):

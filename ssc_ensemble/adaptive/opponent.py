@@ -60,8 +60,11 @@ class Opponent:
             gaps = tf.where(chosen > 0, np.inf, gaps / scales)
             temperature = _FIRST_TEMPERATURE * (_LAST_TEMPERATURE / _FIRST_TEMPERATURE) ** progress
             objective = -temperature * tf.reduce_logsumexp(-gaps / temperature, axis=(0, 2))
+            # Its derivative by hand: the automatic one takes as many operations as a small network.
+            shares = tf.exp((objective[:, None] - gaps) / temperature) / scales
+            weights = chosen * tf.reduce_sum(shares, axis=2, keepdims=True) - shares
             try:
-                (slope,) = tf.gradients(objective, images, unconnected_gradients="zero")
+                (slope,) = tf.gradients(logits, images, weights, unconnected_gradients="zero")
             except LookupError:  # an operation that has no gradient at all
                 slope = tf.zeros_like(images)
             slope = tf.where(tf.math.is_finite(slope), slope, 0.0)

@@ -117,15 +117,15 @@ def trace(function: Callable[..., Any], *specs: Any) -> Callable[..., Any]:
     )
 
 
-def gradient(value: Tensor, images: Tensor) -> Tensor:
-    """The gradient of the sum of `value`, inside a traced function."""
-    return _required(tf.gradients(value, images)[0])
+def gradient(value: Tensor, images: Tensor, weights: Tensor | None = None) -> Tensor:
+    """The gradient of the weighted sum of `value`, inside a traced function."""
+    return _required(tf.gradients(value, images, weights)[0])
 
 
 def trace_jacobian(network: Network) -> Callable[..., Any]:
-    """A function of images and weights (N, rows, classes): each weighted logit sum's gradient."""
+    """From images and weights (N, rows, classes): the logits, and each weighted sum's gradient."""
 
-    def jacobian(images: Tensor, weights: Tensor) -> Tensor:
+    def jacobian(images: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
             tape.watch(images)
             logits = network.logits(images)
@@ -135,7 +135,7 @@ def trace_jacobian(network: Network) -> Callable[..., Any]:
             tf.transpose(weights, [1, 0, 2]),
             infer_shape=False,
         )
-        return tf.transpose(rows, [1, 0, *range(2, len(images.shape) + 1)])
+        return logits, tf.transpose(rows, [1, 0, *range(2, len(images.shape) + 1)])
 
     return trace(jacobian, network.images, tf.TensorSpec([None, None, network.head.classes]))
 
@@ -147,17 +147,6 @@ def _required(slope: Tensor | None) -> Tensor:
             "`audit` handles such models"
         )
     return tf.convert_to_tensor(slope)
-
-
-def rival_log_odds(logits: Tensor, classes: Tensor) -> Tensor:
-    """log((1 - p) / p) for the given classes.
-
-    Cross-entropy is the softplus of this, so both gradients point the same way, but this one
-    does not vanish on confident logits.
-    """
-    chosen = tf.one_hot(classes, logits.shape[1], on_value=True, off_value=False)
-    rivals = tf.reduce_logsumexp(tf.where(chosen, -np.inf, logits), axis=1)
-    return rivals - tf.reduce_sum(tf.where(chosen, logits, 0.0), axis=1)
 
 
 def _close(head: Head, outputs: Tensor, expected: Tensor) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -20,14 +21,8 @@ def convolution(
     kernel: Array, shape: tuple[int | None, ...], strides: tuple[int, int], padding: str
 ) -> Convolution:
     """The cheapest form of a convolution over inputs of `shape`, (height, width, channels)."""
-
-    weights = fixed(kernel)
-
-    def direct(x: Tensor) -> Tensor:
-        return tf.nn.conv2d(x, weights, strides, padding.upper())
-
     if None in shape:
-        return direct
+        return _direct(kernel, strides, padding)
     rows, columns = (
         _Axis(*each, padding) for each in zip(shape[:2], kernel.shape[:2], strides, strict=True)
     )
@@ -37,8 +32,10 @@ def convolution(
         flat = [-1, kernel.size // filters]
         return lambda x: tf.reshape(tf.reshape(x, flat) @ matrix, [-1, 1, 1, filters])
     if channels == 1 and _BLOCK % rows.stride == _BLOCK % columns.stride == 0:
-        return _with_blocked_gradient(direct, kernel, rows, columns)
-    return _winograd(kernel, rows, columns) if _winograd_pays(kernel, rows, columns) else direct
+        return _with_blocked_gradient(_direct(kernel, strides, padding), kernel, rows, columns)
+    if _winograd_pays(kernel, rows, columns):
+        return _winograd(kernel, rows, columns)
+    return _direct(kernel, strides, padding)
 
 
 def fixed(values: Array) -> Tensor:
@@ -58,6 +55,10 @@ class _Axis:
         # Split into `stride` interleaved phases, it is a convolution at stride 1.
         self.phase_size, self.phase_extent = math.ceil(size / stride), math.ceil(extent / stride)
         self.points = self.outputs + self.phase_extent - 1
+
+
+def _direct(kernel: Array, strides: tuple[int, int], padding: str) -> Convolution:
+    return partial(tf.nn.conv2d, filters=fixed(kernel), strides=strides, padding=padding.upper())
 
 
 def _with_blocked_gradient(

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from ..common.batches import map_batches
 from ..common.checks import UNIT_RANGE, Array, Bounds, check_count, check_number
 from ..models.graph import Tensor
-from .adapter import CLASSES, Task, gradient, prepare, rival_log_odds, trace
+from .adapter import CLASSES, Task, gradient, prepare, trace
 from .ball import Ball
 
 
@@ -80,8 +80,11 @@ def loss_gradient(
 
 
 def _ascent(task: Task, images: Tensor, classes: Tensor) -> Tensor:
-    loss = rival_log_odds(task.network.logits(images), classes)
-    return gradient(-loss if task.targeted else loss, images)
+    """Cross-entropy's gradient divided by 1 - p, so that it survives confident logits."""
+    logits = task.network.logits(images)
+    chosen = tf.one_hot(classes, task.network.head.classes)
+    weights = tf.nn.softmax(tf.where(chosen > 0, -np.inf, logits)) - chosen
+    return gradient(logits, images, -weights if task.targeted else weights)
 
 
 def _iterate(

@@ -29,6 +29,17 @@ class _Block:
     bias: Array
     relu: bool
     pool: layers.MaxPooling2D | None = None
+    padder: Step | None = None
+
+    def absorb_padding(self, before: Step) -> bool:
+        """Merge the layer before, if it only spells out a convolution's "same" padding."""
+        layer, conv = before.layer, self.first.layer
+        if type(layer) is not layers.ZeroPadding2D or not _is_plain(layer) or self.kernel.ndim != 4:
+            return False
+        same = tuple(((size - 1) // 2, size // 2) for size in conv.kernel_size)
+        if (layer.padding, conv.padding, conv.strides) == (same, "valid", (1, 1)):
+            self.padder = before
+        return self.padder is not None
 
     def absorb(self, layer: keras.Layer) -> bool:
         """Merge the next layer, if that leaves the function unchanged."""
@@ -66,6 +77,8 @@ class _Block:
         if self.kernel.ndim == 2:
             return partial(tf.matmul, b=fixed(self.kernel))
         conv = self.first.layer
+        if self.padder:
+            return convolution(self.kernel, self.padder.input_shape, conv.strides, "same")
         return convolution(self.kernel, self.first.input_shape, conv.strides, conv.padding)
 
 
@@ -73,12 +86,13 @@ def rewrite(graph: Graph) -> Graph:
     readers = Counter([graph.output, *(slot for step in graph.steps for slot in step.reads)])
     steps: dict[int, Step] = {}  # by the first slot that each writes
     for step in graph.steps:
-        source = steps.get(step.reads[0])
-        block = source.run if source and readers[step.reads[0]] == 1 else None
+        source = steps.get(step.reads[0]) if readers[step.reads[0]] == 1 else None
+        block = source and source.run
         if isinstance(block, _Block) and block.absorb(step.layer):
             step = replace(step, run=block, reads=steps.pop(step.reads[0]).reads, rewritten=True)
         elif block := _start_block(step):
-            step = replace(step, run=block, rewritten=True)
+            first = steps.pop(step.reads[0]) if source and block.absorb_padding(source) else step
+            step = replace(step, run=block, reads=first.reads, rewritten=True)
         steps[step.writes[0]] = step
     return Graph(tuple(steps.values()), graph.output)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import os
 import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -64,6 +65,11 @@ def _code_hash(function: Callable[..., Any]) -> str:
         files += sorted((_PACKAGE / source).glob("*.py")) or [_PACKAGE / f"{source}.py"]
     code = "".join(file.read_text("utf-8") for file in files)
     return hashlib.sha256(f"{keras.__version__} {tf.__version__} {code}".encode()).hexdigest()
+
+
+def cache_folder() -> Path:
+    folder = os.environ.get("SSC_ENSEMBLE_CACHE", "~/.cache/ssc-ensemble")
+    return Path(folder).expanduser().resolve()
 
 
 @dataclass(frozen=True)

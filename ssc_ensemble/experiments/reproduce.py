@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import os
 import platform
 import time
 from collections.abc import Callable, Sequence
@@ -22,7 +21,7 @@ from ..common.checks import Array, check_count
 from ..common.files import atomic_path
 from ..data import Dataset, load_mnist_or_sample, load_named
 from ..training import fit
-from .jobs import Cache, Job
+from .jobs import Cache, Job, cache_folder
 from .lab import Lab
 from .measures import COLUMNS, Measure, Picture, Study
 from .runner import local_workers, missing_jobs, run_jobs
@@ -52,9 +51,7 @@ def run_studies(
     check_count("seeds", seeds)
     out.mkdir(parents=True, exist_ok=True)
     data = load_mnist_or_sample() if settings.dataset == "mnist" else load_named(settings.dataset)
-    cache = Cache(
-        Path(os.environ.get("SSC_ENSEMBLE_CACHE", "~/.cache/ssc-ensemble")).expanduser().resolve()
-    )
+    cache = Cache(cache_folder())
     lab, description = _stock_lab(settings, data, cache)
     if settings.profile == "paper":
         pace = _seconds_per_image(lab, data)

@@ -55,6 +55,7 @@ def run_jobs(
     if not waves:
         return {}
     with _backend(scheduler, initializer), progress_bar("jobs", sum(map(len, waves)), "job") as bar:
+        bar.refresh()  # the first jobs are the longest, and would leave minutes of silence
         for wave in waves:
             parallel = joblib.Parallel(batch_size=1, return_as="generator_unordered")
             for kind, spent in parallel(

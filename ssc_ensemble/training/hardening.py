@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from ..attacks.adapter import rival_log_odds
 from ..common.checks import UNIT_RANGE, Bounds, check_bounds, check_count, check_number
 from ..data import DataSource, load_dataset
 from ..data.dataset import to_bounds
@@ -136,7 +135,7 @@ class _AdversarialTrainer(keras.Model):
         x, y = batch
         clean, attacked = _dead_zone(x, self.eps), self._attack(x, y)
         losses = [
-            tf.nn.softplus(rival_log_odds(member(images), y) + margin)
+            tf.nn.softplus(_rival_log_odds(member(images), y) + margin)
             for member in self.members
             for images, margin in ((clean, _CLEAN_MARGIN), (attacked, 0.0))
         ]
@@ -151,6 +150,17 @@ class _AdversarialTrainer(keras.Model):
         for share in _ATTACK_STEPS:
             # The summed logits pull all members towards the same wrong class.
             logits = sum(member(x_adv) for member in self.members)
-            (slope,) = tf.gradients(rival_log_odds(logits, y), x_adv)
+            (slope,) = tf.gradients(_rival_log_odds(logits, y), x_adv)
             x_adv = tf.clip_by_value(x_adv + share * (high - low) * tf.sign(slope), low, high)
         return tf.stop_gradient(x_adv)
+
+
+def _rival_log_odds(logits: Tensor, classes: Tensor) -> Tensor:
+    """log((1 - p) / p) for the given classes.
+
+    Cross-entropy is the softplus of this, so both gradients point the same way, but this one
+    does not vanish on confident logits.
+    """
+    chosen = tf.one_hot(classes, logits.shape[1], on_value=True, off_value=False)
+    rivals = tf.reduce_logsumexp(tf.where(chosen, -np.inf, logits), axis=1)
+    return rivals - tf.reduce_sum(tf.where(chosen, logits, 0.0), axis=1)
