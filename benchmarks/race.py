@@ -17,6 +17,9 @@ from ssc_ensemble import attacks
 
 from . import peers, subjects
 
+PEER_SECONDS = 30  # past this, a peer starts no further batch, and its time is scaled up
+SHORT_SECONDS, REPEATS = 2, 5
+
 
 @dataclass
 class Race:
@@ -58,6 +61,15 @@ def timed(function, *arguments):
     start = time.perf_counter()
     result = function(*arguments)
     return time.perf_counter() - start, result
+
+
+def timed_on_new_models(function, load):
+    """The median time and the last result. Short calls are repeated, each on a new model."""
+    times = []
+    while len(times) < REPEATS and sum(times) < SHORT_SECONDS:
+        seconds, result = timed(function, load())
+        times.append(seconds)
+    return np.median(times), result
 
 
 @subjects.remembered
@@ -102,28 +114,29 @@ def run(work, network, count, budget):
         x, y = subjects.right_answers(network, race.on_pair, "test", count)
     y = (y + race.targeted) % 10
     eps = [budget * half_standing_eps(network, race.on_pair)] if budget else []
-    load = subjects.load_pair if race.on_pair else subjects.load
+    load = partial(subjects.load_pair if race.on_pair else subjects.load, network)
     size = best_batch_size(network) if count > 200 and work != "detect" else count
 
     def peer(model):
-        parts = [
-            race.peer(model, x[i : i + size], y[i : i + size], *eps) for i in range(0, count, size)
-        ]
+        parts, deadline = [], time.perf_counter() + PEER_SECONDS
+        while (done := size * len(parts)) < count and time.perf_counter() < deadline:
+            parts.append(race.peer(model, x[done:][:size], y[done:][:size], *eps))
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    model = load(network)
-    our_time, ours = timed(race.ours, model, x, y, *eps)
-    peer_time, theirs = timed(peer, load(network))
+    our_time, ours = timed_on_new_models(lambda model: race.ours(model, x, y, *eps), load)
+    peer_time, theirs = timed_on_new_models(peer, load)
     if work == "detect":
         differ = (ours.label != theirs.label) | (ours.flagged != theirs.flagged)
         note = f"{differ.sum()} verdicts differ"
     else:
+        done = len(theirs)
+        peer_time *= count / done
         (a, a_l2), (b, b_l2) = (
-            strength(model, x, y, each, race.targeted) for each in (ours, theirs)
+            strength(load(), x[:done], y[:done], each[:done], race.targeted)
+            for each in (ours, theirs)
         )
-        note = f"{a} / {b} broken" + (
-            f"; median L2 {a_l2 / b_l2:.3f}x" if work in ("cw", "deepfool") else ""
-        )
+        note = f"{a} / {b} broken" + f" of the first {done}" * (done < count)
+        note += f"; median L2 {a_l2 / b_l2:.3f}x" * (work in ("cw", "deepfool"))
     ratio = peer_time / our_time
     label = f"{work}, ε {eps[0]:.3g}" if eps else work
     outcome = f"{ratio:.1f}x" + ("" if ratio >= race.goal else f" (misses {race.goal}x)")

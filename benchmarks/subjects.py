@@ -1,8 +1,6 @@
 """The networks to race on. They are trained briefly, once, and kept in the cache."""
 
-import os
 from functools import cache, partial
-from pathlib import Path
 
 import joblib
 import keras
@@ -10,8 +8,9 @@ from keras import layers
 
 import ssc_ensemble as ssc
 from ssc_ensemble.common.files import atomic_path
+from ssc_ensemble.experiments.jobs import cache_folder
 
-FOLDER = Path(os.environ.get("SSC_ENSEMBLE_CACHE", "~/.cache/ssc-ensemble")).expanduser() / "bench"
+FOLDER = cache_folder() / "bench"
 remembered = joblib.Memory(FOLDER, verbose=0).cache
 
 
@@ -39,7 +38,7 @@ NETWORKS = {
     "ensemble-cnn": ("mnist", ssc.models.small_cnn),
     "sscnets-cnn": ("mnist", ssc.models.ssc_cnn),
     "with-ssc": ("mnist", behind_ssc),
-    "vgg16-quarter": ("cifar10", partial(ssc.models.vgg, width=0.25)),
+    "vgg16-eighth": ("cifar10", partial(ssc.models.vgg, width=1 / 8)),
     "resnet": ("cifar10", resnet),
 }
 
