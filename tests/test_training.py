@@ -40,6 +40,13 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, digits, muon_rate):
         np.testing.assert_array_equal(found, expected)
 
 
+def test_training_starts_no_tuner_for_an_epochs_end_to_wait_on(monkeypatch):
+    given = []
+    monkeypatch.setattr(keras.Sequential, "fit", lambda _, data, **__: given.append(data))
+    fit(ssc.models.small_cnn(), np.zeros((2, 28, 28, 1), "f4"), np.arange(2), Schedule(1))
+    assert [data.options().autotune.enabled for data in given] == [False]
+
+
 def test_muon_steps_evenly_along_the_gradients_directions_and_leaves_the_rest_to_adam():
     random = np.random.default_rng(0)
     left, _, right = np.linalg.svd(random.normal(size=(18, 4)), full_matrices=False)

@@ -54,16 +54,22 @@ def run_jobs(
     seconds: dict[str, float] = defaultdict(float)
     if not waves:
         return {}
-    with _backend(scheduler, initializer), progress_bar("jobs", sum(map(len, waves)), "job") as bar:
+    total = sum(_weight(job) for wave in waves for job in wave)
+    with _backend(scheduler, initializer), progress_bar("jobs", total, "k images") as bar:
         bar.refresh()  # the first jobs are the longest, and would leave minutes of silence
         for wave in waves:
             parallel = joblib.Parallel(batch_size=1, return_as="generator_unordered")
-            for kind, spent in parallel(
+            for job, spent in parallel(
                 joblib.delayed(_work)(job, cache, os.getpid()) for job in wave
             ):
-                seconds[kind] += spent
-                bar.update()
+                seconds[job.function.__name__] += spent
+                bar.update(_weight(job))
     return {kind: round(total, 1) for kind, total in seconds.items()}
+
+
+def _weight(job: Job) -> int:
+    """A job's part of the progress bar. Counting jobs would promise days after the first one."""
+    return 1 + round(job.cost / 1000)
 
 
 @contextmanager
@@ -87,14 +93,14 @@ def _backend(scheduler: str | None, initializer: Callable[[], None] | None) -> I
         yield
 
 
-def _work(job: Job, cache: Cache, caller: int) -> tuple[str, float]:
+def _work(job: Job, cache: Cache, caller: int) -> tuple[Job, float]:
     if os.getpid() != caller:
         _set_up_worker()
     if not cache.folder.is_dir():
         raise FileNotFoundError(f"{cache.folder}: a worker cannot see the cache; it must be shared")
     start = time.perf_counter()
     cache.compute(job)
-    return job.function.__name__, time.perf_counter() - start
+    return job, time.perf_counter() - start
 
 
 @once

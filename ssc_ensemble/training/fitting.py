@@ -99,6 +99,9 @@ def run_epochs(
     done = _restore(checkpoint, state) if checkpoint else 0
     steps = schedule.steps_per_epoch(len(x))
     signature = tf.TensorSpec((None, *x.shape[1:])), tf.TensorSpec((None,), tf.int64)
+    options = tf.data.Options()
+    # There is nothing to tune, and an epoch's end can wait a minute for the tuner to wake up.
+    options.autotune.enabled = False
     with progress_bar("training", (schedule.epochs - done) * steps, "step") as bar:
         for epoch in range(done, schedule.epochs):
 
@@ -110,7 +113,7 @@ def run_epochs(
                     bar.update()
 
             data = tf.data.Dataset.from_generator(batches, output_signature=signature)
-            data = data.apply(tf.data.experimental.assert_cardinality(steps))
+            data = data.apply(tf.data.experimental.assert_cardinality(steps)).with_options(options)
             trainer.fit(data, shuffle=False, verbose=0, callbacks=list(callbacks))
             if checkpoint:
                 with atomic_path(checkpoint) as scratch:
