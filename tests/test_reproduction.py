@@ -116,7 +116,10 @@ def test_verdicts_follow_the_stated_rule(folder):
     narrow = replace(
         good, manifest=good.manifest | {"settings": good.settings | {"full_size": False}}
     )
-    assert verdicts(narrow) == (claims.REPRODUCED, "no verdict: smaller network")
+    assert verdicts(narrow) == ("reproduced, at this size", "no verdict: smaller network")
+    table = claims.claims_table(narrow)
+    unequally_trained = table["Verdict"][table["Claim"].str.contains("beats gradient alignment")]
+    assert set(unequally_trained) == {"no verdict: smaller network"}
 
     both = replace(
         good, rows=pd.concat([good.rows, with_rates(results, 390, 400, 150, seed=1).rows])

@@ -24,6 +24,11 @@ RULES = (
     "at an ε no larger than the paper's. If it fails then, it holds only against the paper's "
     "attacker. CW and JSMA have no ε, and the audit's headline ε stands in for them.",
 )
+SMALLER_NETWORKS = (
+    "These networks are narrower and more briefly trained than the papers'. A verdict “at this "
+    "size” compares them with each other, and says nothing of the full ones. Published figures get "
+    "no verdict. Nor does gradient alignment, whose classifier is trained as briefly as a detector."
+)
 _SMALL_COST = 0.02
 _CKA_GAP = 0.01
 _PAPER_ATTACKS = ("fgsm", "bim", "pgd", "cw")
@@ -51,6 +56,7 @@ def claims_table(results: Results) -> pd.DataFrame:
     elif results.settings["profile"] == "quick":
         table["verdict"] = "no verdict: quick profile"
     elif not results.settings["full_size"]:
+        table["verdict"] += ", at this size"
         table.loc[table["needs_full_size"], "verdict"] = "no verdict: smaller network"
     return table.drop(columns="needs_full_size").rename(columns=str.capitalize)
 
@@ -181,7 +187,8 @@ def _detector_comparisons(results: Results, figures: list[Published]) -> Iterato
                 "attack": attack,
                 "eps": table_vii["reinit", attack].eps,
             }
-            yield _beats(results, "Alam", text, shown, "comparison", pair, **labels)
+            claim = _beats(results, "Alam", text, shown, "comparison", pair, **labels)
+            yield claim._replace(needs_full_size="gradient-alignment" in pair)
 
     for name in ("shuffle4", "shuffle9"):
         pair = name, f"{name}-disjoint"

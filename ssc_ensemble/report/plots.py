@@ -66,6 +66,7 @@ def panels(groups: Mapping[str, Series], xlabel: str, ylabel: str, percent: bool
             (handles[name],) = axes.plot(list(points), value, markersize=4, **style)
             axes.fill_between(list(points), low, high, color=_colour(index), alpha=0.15, lw=0)
         axes.set_title(title, fontsize=10, parse_math=False)
+        axes.tick_params(labelsize=8)
         _finish(axes, percent)
     for axes in grid[len(groups) :]:
         axes.remove()

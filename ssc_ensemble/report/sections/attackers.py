@@ -6,7 +6,7 @@ from .. import plots, tables
 from ..page import Exhibit, Section
 from ..results import Results
 from ..tables import pivot
-from .shared import series
+from .shared import both_scales, series
 
 
 def audit(results: Results) -> Section:
@@ -45,7 +45,7 @@ def audit(results: Results) -> Section:
             "proof.",
             Exhibit(
                 "audit",
-                f"Undetected error at ε = {eps:g}",
+                f"Undetected error at ε = {eps:g}. {both_scales(results)}",
                 pivot(errors, "Defense", tables.defense, lambda row: row["attacker"]),
             ),
             Exhibit(

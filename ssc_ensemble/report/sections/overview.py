@@ -3,10 +3,10 @@
 import pandas as pd
 
 from .. import tables
-from ..claims import RULES
+from ..claims import RULES, SMALLER_NETWORKS
 from ..page import Exhibit, Section
 from ..results import Results
-from .shared import scale
+from .shared import both_scales, scale
 
 
 def summary(results: Results, claims: pd.DataFrame) -> Section:
@@ -22,7 +22,11 @@ def summary(results: Results, claims: pd.DataFrame) -> Section:
         f"{pgd.value:.1%} of the images, and an attacker who knows the defense on "
         f"{audit.value:.1%}. The verdicts on the papers' {len(claims)} claims and figures: "
         f"{judged}.",
-        Exhibit("headline", "The paper's attacker beside the audit", tables.headline(results)),
+        Exhibit(
+            "headline",
+            f"The paper's attacker beside the audit. {both_scales(results)}",
+            tables.headline(results),
+        ),
         "Success is the share of rightly classified images that end up accepted with a wrong "
         "label. Undetected error is that share of all images, clean mistakes included. "
         + (
@@ -48,7 +52,8 @@ def claims(results: Results, table: pd.DataFrame) -> Section:
         "The claims",
         [
             *RULES,
-            Exhibit("claims", f"Claims in words. {scale(results)}", table[in_words]),
+            *([] if results.settings["full_size"] else [SMALLER_NETWORKS]),
+            Exhibit("claims", f"Claims in words. {both_scales(results)}", table[in_words]),
             Exhibit(
                 "claims-figures",
                 f"Published figures. {scale(results)}",

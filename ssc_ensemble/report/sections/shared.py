@@ -17,20 +17,23 @@ def series(
     return grouped
 
 
-def scale(results: Results, part: str = "network") -> str:
+def both_scales(results: Results) -> str:
+    return f"{scale(results)} {scale(results, 'ssc_network', 'For SSCNets')}"
+
+
+def scale(results: Results, part: str = "network", lead: str = "Ours") -> str:
     """The size of our networks, for the caption of each comparison."""
     settings = results.settings
     network = settings[part]
     name = f"VGG-{network['depth']}" if network["depth"] else "the paper's MNIST network"
     width = f" at {network['width']:g} x width" if network["width"] not in (None, 1) else ""
-    # Results from before the option existed were trained by Adam alone.
     if settings["classifier_schedule"].get("muon_rate"):
         width += ", convolutions trained by Muon"
     if part == "ssc_network":
-        return f"Ours: {name}{width}; epochs: {settings['ssc_schedule']['epochs']}."
+        return f"{lead}: {name}{width}; epochs: {settings['ssc_schedule']['epochs']}."
     classifier, detector = (
         settings[f"{role}_schedule"]["epochs"] for role in ("classifier", "detector")
     )
     disjoint = detector * settings["disjoint_epoch_factor"]
     longer = f" ({disjoint} on disjoint tiles)" if disjoint != detector else ""
-    return f"Ours: {name}{width}; epochs: classifier {classifier}, detectors {detector}{longer}."
+    return f"{lead}: {name}{width}; epochs: classifier {classifier}, detectors {detector}{longer}."
