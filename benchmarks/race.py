@@ -7,7 +7,7 @@ import argparse
 import gc
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -30,6 +30,7 @@ class Race:
     budgets: tuple[float, ...] = ()  # multiples of the eps at which half of the images stand
     on_pair: bool = False
     targeted: bool = False
+    warm: bool = False  # time a second call, as a service would make it
 
 
 def _audit(model, x, y, eps):
@@ -55,6 +56,8 @@ RACES = {
     ),
 }
 
+RACES["detect-again"] = replace(RACES["detect"], sizes=(1,), warm=True)
+
 
 def timed(function, *arguments):
     gc.collect()  # so that neither side pays for the other's garbage
@@ -63,11 +66,14 @@ def timed(function, *arguments):
     return time.perf_counter() - start, result
 
 
-def timed_on_new_models(function, load):
+def timed_on_new_models(function, load, warm):
     """The median time and the last result. Short calls are repeated, each on a new model."""
     times = []
     while len(times) < REPEATS and sum(times) < SHORT_SECONDS:
-        seconds, result = timed(function, load())
+        model = load()
+        if warm:
+            function(model)
+        seconds, result = timed(function, model)
         times.append(seconds)
     return np.median(times), result
 
@@ -106,8 +112,8 @@ def strength(model, x, y, x_adv, targeted):
 
 
 def run(work, network, count, budget):
-    race = RACES[work]
-    if work == "detect":
+    race, detecting = RACES[work], work.startswith("detect")
+    if detecting:
         data = subjects.dataset(subjects.NETWORKS[network][0])
         x, y = data.x_test[:count], data.y_test[:count]
     else:
@@ -115,7 +121,7 @@ def run(work, network, count, budget):
     y = (y + race.targeted) % 10
     eps = [budget * half_standing_eps(network, race.on_pair)] if budget else []
     load = partial(subjects.load_pair if race.on_pair else subjects.load, network)
-    size = best_batch_size(network) if count > 200 and work != "detect" else count
+    size = best_batch_size(network) if count > 200 and not detecting else count
 
     def peer(model):
         parts, deadline = [], time.perf_counter() + PEER_SECONDS
@@ -123,9 +129,11 @@ def run(work, network, count, budget):
             parts.append(race.peer(model, x[done:][:size], y[done:][:size], *eps))
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    our_time, ours = timed_on_new_models(lambda model: race.ours(model, x, y, *eps), load)
-    peer_time, theirs = timed_on_new_models(peer, load)
-    if work == "detect":
+    our_time, ours = timed_on_new_models(
+        lambda model: race.ours(model, x, y, *eps), load, race.warm
+    )
+    peer_time, theirs = timed_on_new_models(peer, load, race.warm)
+    if detecting:
         differ = (ours.label != theirs.label) | (ours.flagged != theirs.flagged)
         note = f"{differ.sum()} verdicts differ"
     else:
@@ -140,7 +148,7 @@ def run(work, network, count, budget):
     ratio = peer_time / our_time
     label = f"{work}, ε {eps[0]:.3g}" if eps else work
     outcome = f"{ratio:.1f}x" + ("" if ratio >= race.goal else f" (misses {race.goal}x)")
-    cells = label, network, count, f"{our_time:.2f}", f"{peer_time:.2f}", outcome, note
+    cells = label, network, count, f"{our_time:.3g}", f"{peer_time:.3g}", outcome, note
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
