@@ -113,9 +113,16 @@ def test_verdicts_follow_the_stated_rule(folder):
     assert verdicts(with_rates(results, 390, 400, 150)) == (claims.NOT_REPRODUCED,) * 2
 
     good = with_rates(results, 150, 400, 150)
-    narrow = replace(
-        good, manifest=good.manifest | {"settings": good.settings | {"full_size": False}}
+    smaller = good.manifest | {"settings": good.settings | {"full_size": False}}
+    narrow, undertrained = (
+        Results(
+            good.rows.assign(value=good.rows["value"].mask(good.rows["metric"] == "fpr", fpr)),
+            smaller,
+            good.arrays,
+        )
+        for fpr in (0.3, 0.8)
     )
+    assert set(verdicts(undertrained)) == {"no verdict: undertrained networks"}
     assert verdicts(narrow) == ("reproduced, at this size", "no verdict: smaller network")
     table = claims.claims_table(narrow)
     unequally_trained = table["Verdict"][table["Claim"].str.contains("beats gradient alignment")]

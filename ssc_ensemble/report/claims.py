@@ -27,7 +27,8 @@ RULES = (
 SMALLER_NETWORKS = (
     "These networks are narrower and more briefly trained than the papers'. A verdict “at this "
     "size” compares them with each other, and says nothing of the full ones. Published figures get "
-    "no verdict. Nor does gradient alignment, whose classifier is trained as briefly as a detector."
+    "no verdict. Nor does gradient alignment, whose classifier trains as briefly as a detector. "
+    "If even the plain detector (reinit) flags most clean images, nothing gets a verdict."
 )
 _SMALL_COST = 0.02
 _CKA_GAP = 0.01
@@ -55,6 +56,8 @@ def claims_table(results: Results) -> pd.DataFrame:
         table["verdict"] = f"no verdict: {results.manifest['data']['name']}"
     elif results.settings["profile"] == "quick":
         table["verdict"] = "no verdict: quick profile"
+    elif not results.settings["full_size"] and _is_undertrained(results):
+        table["verdict"] = "no verdict: undertrained networks"
     elif not results.settings["full_size"]:
         table["verdict"] += ", at this size"
         table.loc[table["needs_full_size"], "verdict"] = "no verdict: smaller network"
@@ -80,6 +83,10 @@ def verdict(holds: bool, holds_under_audit: bool = True) -> str:
     if not holds:
         return NOT_REPRODUCED
     return REPRODUCED if holds_under_audit else PAPER_ONLY
+
+
+def _is_undertrained(results: Results) -> bool:
+    return results.one("clean", "fpr", defense="reinit").value > 0.5
 
 
 def _across_seeds(counts: Counter[str]) -> str:
