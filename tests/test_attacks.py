@@ -16,7 +16,7 @@ from keras import layers
 import ssc_ensemble as ssc
 from ssc_ensemble import attacks
 from ssc_ensemble.attacks.ball import Ball
-from ssc_ensemble.attacks.saliency_map import best_pairs
+from ssc_ensemble.attacks.saliency_map import best_pair
 from ssc_ensemble.metrics import perturbation_norms
 
 # Each takes the model, images, labels, the width of the input range, and options.
@@ -164,24 +164,18 @@ def brute_force_pair(gain, harm):
     return max(scores.items(), key=lambda item: item[1], default=((), 0))
 
 
-POINTS = st.lists(st.tuples(st.integers(-6, 6), st.integers(-6, 6)), max_size=25)
-
-
-@given(st.lists(POINTS, min_size=1, max_size=4))
-def test_pair_search_equals_brute_force_with_ties(rows):
-    table = np.full((len(rows), 25, 2), -np.inf)
-    for row, points in zip(table, rows, strict=True):
-        row[25 - len(points) :] = np.reshape(points, (-1, 2))
-    for row, pair, found in zip(table, *best_pairs(table[..., 0], table[..., 1]), strict=True):
-        assert pair[0] != pair[1] or not found
-        assert (row[pair].sum(axis=0).prod() if found else 0) == brute_force_pair(*row.T)[1]
+@given(st.lists(st.tuples(st.integers(-6, 6), st.integers(-6, 6)), max_size=25))
+def test_pair_search_equals_brute_force_with_ties(points):
+    gain, harm = np.array(points, float).reshape(-1, 2).T
+    pair = best_pair(gain, harm)
+    assert len(set(pair)) == len(pair)
+    assert gain[pair].sum() * harm[pair].sum() == brute_force_pair(gain, harm)[1]
 
 
 def test_pair_search_on_a_front_longer_than_one_block():
     gain = np.linspace(0.1, 1, 300) ** 2
     harm = np.linspace(1, 0.1, 300)
-    pairs, _ = best_pairs(np.stack([gain, gain[::-1]]), np.stack([harm, harm[::-1]]))
-    assert sorted(pairs[0]) == sorted(299 - pairs[1]) == list(brute_force_pair(gain, harm)[0])
+    assert sorted(best_pair(gain, harm)) == list(brute_force_pair(gain, harm)[0])
 
 
 @pytest.mark.parametrize("count, theta", [(1, 1.0), (3, -1.0), (8, 0.2)])

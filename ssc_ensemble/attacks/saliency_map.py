@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from ..common.checks import UNIT_RANGE, Array, Bounds, check_number
 from .adapter import prepare, trace_jacobian
 
-_PAIRS_AT_ONCE = 2**16
+_ROWS_AT_ONCE = 256
 
 
 def jsma(
@@ -49,63 +49,49 @@ def jsma(
         active = np.arange(len(x))
         for _ in range(int(features.shape[1] * gamma / 2)):
             logits, saliency = jacobian(x_adv[active], weights[active].astype(np.float32))
-            saliency = saliency.numpy().reshape(len(active), 2, -1).swapaxes(0, 1)
-            pairs, found = best_pairs(*np.where(free[active], saliency, -np.inf))
-            going = found & ((logits.numpy().argmax(axis=1) == classes[active]) != task.targeted)
-            active = active[going]
+            going = (logits.numpy().argmax(axis=1) == classes[active]) != task.targeted
+            active, saliency = active[going], saliency.numpy()[going]
             if not len(active):
                 break
-            changed = active[:, None], pairs[going]
-            features[changed] = (features[changed] + theta * (high - low)).clip(low, high)
-            free[changed] = False
+            moved = []
+            for image, rows in zip(active, saliency.reshape(len(active), 2, -1), strict=True):
+                (choices,) = free[image].nonzero()
+                pair = choices[best_pair(rows[0, choices], rows[1, choices])]
+                features[image, pair] = (features[image, pair] + theta * (high - low)).clip(
+                    low, high
+                )
+                free[image, pair] = False
+                moved.append(len(pair) > 0)
+            active = active[moved]
+            if not len(active):
+                break
         return x_adv
 
     return task.keep_successes(task.run("JSMA", attack))
 
 
-def best_pairs(gain: Array, harm: Array) -> tuple[Array, Array]:
-    """Per row, the two columns that maximize sum(gain) * sum(harm), and whether both are positive.
+def best_pair(gain: Array, harm: Array) -> Array:
+    """The two indices that maximize sum(gain) * sum(harm) with both sums positive, or none.
 
     A feature that two others beat on both counts can always be swapped for one of them, so only
-    the rest are paired. That avoids a matrix of all pairs. Minus infinity rules a feature out.
+    the rest are paired. That avoids a matrix of all pairs.
     """
-    each = np.arange(len(gain))[:, None]
-    total = gain + harm
-    first = total.argmax(axis=1, keepdims=True)
-    total[each, first] = -np.inf
-    leaders = each, np.hstack([first, total.argmax(axis=1, keepdims=True)])
-    unbeaten = gain >= gain[leaders].min(axis=1, keepdims=True)
-    unbeaten |= harm >= harm[leaders].min(axis=1, keepdims=True)
-    columns = np.broadcast_to(np.arange(gain.shape[1]), gain.shape)
-    gain, harm, columns = _packed(unbeaten, gain, harm, columns)
+    best, pair = 0.0, np.zeros(0, np.intp)
+    if len(gain) < 2:
+        return pair
+    leaders = np.argpartition(gain + harm, -2)[-2:]
+    (kept,) = ((gain >= gain[leaders].min()) | (harm >= harm[leaders].min())).nonzero()
+    kept = kept[np.argsort(-gain[kept])]
+    highest = np.maximum.accumulate(harm[kept])
+    second_highest = np.maximum.accumulate(np.minimum(harm[kept[1:]], highest[:-1]))
+    kept = np.concatenate([kept[:2], kept[2:][harm[kept[2:]] > second_highest[:-1]]])
 
-    by_gain = each, np.argsort(-gain, axis=1)
-    gain, harm, columns = gain[by_gain], harm[by_gain], columns[by_gain]
-    highest = np.maximum.accumulate(harm, axis=1)
-    second_highest = np.maximum.accumulate(np.minimum(harm[:, 1:], highest[:, :-1]), axis=1)
-    unbeaten = np.ones(gain.shape, bool)
-    unbeaten[:, 2:] = harm[:, 2:] > second_highest[:, :-1]
-    gain, harm, columns = _packed(unbeaten, gain, harm, columns)
-
-    best, pairs = np.zeros(len(gain)), np.zeros((len(gain), 2), np.intp)
-    width, block = gain.shape[1], max(1, _PAIRS_AT_ONCE // gain.size)
-    for start in range(0, width, block):
-        firsts = np.arange(start, min(start + block, width))
-        scores = np.maximum(gain[:, firsts, None] + gain[:, None], 0)
-        scores *= np.maximum(harm[:, firsts, None] + harm[:, None], 0)
-        scores[:, firsts - start, firsts] = 0
-        scores = scores.reshape(len(gain), -1)
-        top = scores.max(axis=1)
-        winners = np.stack(np.divmod(scores.argmax(axis=1), width), axis=1) + (start, 0)
-        pairs[top > best] = columns[each[top > best], winners[top > best]]
-        best = np.maximum(best, top)
-    return pairs, best > 0
-
-
-def _packed(keep: Array, *tables: Array) -> list[Array]:
-    """The kept entries of each table, moved to the left and padded with minus infinity."""
-    counts = keep.sum(axis=1, keepdims=True)
-    filled = np.arange(max(counts.max(), 1)) < counts
-    packed = np.full((len(tables), *filled.shape), -np.inf)
-    packed[:, filled] = [table[keep] for table in tables]
-    return list(packed)
+    gain, harm = gain[kept].astype(np.float64), harm[kept].astype(np.float64)
+    for start in range(0, len(kept), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        scores = np.maximum(gain[rows, None] + gain, 0) * np.maximum(harm[rows, None] + harm, 0)
+        np.fill_diagonal(scores[:, start:], 0)
+        row, column = divmod(int(scores.argmax()), len(kept))
+        if scores[row, column] > best:
+            best, pair = scores[row, column], kept[[start + row, column]]
+    return pair
