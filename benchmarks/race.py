@@ -137,14 +137,17 @@ def run(work, network, count, budget):
         differ = (ours.label != theirs.label) | (ours.flagged != theirs.flagged)
         note = f"{differ.sum()} verdicts differ"
     else:
-        done = len(theirs)
+        model, done = load(), len(theirs)
         peer_time *= count / done
         (a, a_l2), (b, b_l2) = (
-            strength(load(), x[:done], y[:done], each[:done], race.targeted)
+            strength(model, x[:done], y[:done], each[:done], race.targeted)
             for each in (ours, theirs)
         )
-        note = f"{a} / {b} broken" + f" of the first {done}" * (done < count)
-        note += f"; median L2 {a_l2 / b_l2:.3f}x" * (work in ("cw", "deepfool"))
+        note = f"{a} / {b} broken"
+        if done < count:
+            note += f" of the first {done}"
+        if work in ("cw", "deepfool"):
+            note += f"; median L2 {a_l2 / b_l2:.3f}x"
     ratio = peer_time / our_time
     label = f"{work}, ε {eps[0]:.3g}" if eps else work
     outcome = f"{ratio:.1f}x" + ("" if ratio >= race.goal else f" (misses {race.goal}x)")
