@@ -16,7 +16,7 @@ from keras import layers
 import ssc_ensemble as ssc
 from ssc_ensemble import attacks
 from ssc_ensemble.attacks.ball import Ball
-from ssc_ensemble.attacks.saliency_map import best_pair
+from ssc_ensemble.attacks.saliency_map import best_pairs
 from ssc_ensemble.metrics import perturbation_norms
 
 # Each takes the model, images, labels, the width of the input range, and options.
@@ -164,18 +164,32 @@ def brute_force_pair(gain, harm):
     return max(scores.items(), key=lambda item: item[1], default=((), 0))
 
 
-@given(st.lists(st.tuples(st.integers(-6, 6), st.integers(-6, 6)), max_size=25))
-def test_pair_search_equals_brute_force_with_ties(points):
-    gain, harm = np.array(points, float).reshape(-1, 2).T
-    pair = best_pair(gain, harm)
-    assert len(set(pair)) == len(pair)
-    assert gain[pair].sum() * harm[pair].sum() == brute_force_pair(gain, harm)[1]
+@given(st.integers(1, 4), st.integers(1, 25), st.sampled_from([0.1, 0.5, 1]), st.integers(0, 2**32))
+def test_pair_search_equals_brute_force_with_ties(images, features, share_free, seed):
+    random = np.random.default_rng(seed)
+    gain, harm = random.integers(-6, 7, (2, images, features)).astype(np.float32)
+    free = random.random(gain.shape) < share_free
+    scores = np.zeros(images)
+    for row, pair in zip(*best_pairs(gain, harm, free), strict=True):
+        assert pair[0] != pair[1] and free[row, pair].all()
+        assert gain[row, pair].sum() > 0
+        scores[row] = gain[row, pair].sum() * harm[row, pair].sum()
+    rows = zip(gain, harm, free, strict=True)
+    assert list(scores) == [brute_force_pair(g[f], h[f])[1] for g, h, f in rows]
 
 
-def test_pair_search_on_a_front_longer_than_one_block():
-    gain = np.linspace(0.1, 1, 300) ** 2
-    harm = np.linspace(1, 0.1, 300)
-    assert sorted(best_pair(gain, harm)) == list(brute_force_pair(gain, harm)[0])
+def test_pair_search_passes_over_undefined_gradients():
+    gain = np.array([[np.nan, 1, 2, np.inf], [1, 3, 2, 0]])
+    rows, pairs = best_pairs(gain, np.ones((2, 4)), np.ones((2, 4), bool))
+    assert rows.tolist() == [0, 1] and np.sort(pairs).tolist() == [[1, 2], [1, 2]]
+
+
+def test_pair_search_on_fronts_longer_than_one_block():
+    gain = np.linspace(0.1, 1, 300) ** [[2], [3]]
+    harm = np.linspace(1, 0.1, 300) * [[1], [2]]
+    pairs = best_pairs(gain, harm, np.ones(gain.shape, bool))[1]
+    expected = [brute_force_pair(*row)[0] for row in zip(gain, harm, strict=True)]
+    np.testing.assert_array_equal(np.sort(pairs), expected)
 
 
 @pytest.mark.parametrize("count, theta", [(1, 1.0), (3, -1.0), (8, 0.2)])

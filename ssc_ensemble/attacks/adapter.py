@@ -119,34 +119,34 @@ def trace(function: Callable[..., Any], *specs: Any) -> Callable[..., Any]:
 
 def gradient(value: Tensor, images: Tensor, weights: Tensor | None = None) -> Tensor:
     """The gradient of the weighted sum of `value`, inside a traced function."""
-    return _required(tf.gradients(value, images, weights)[0])
-
-
-def trace_jacobian(network: Network) -> Callable[..., Any]:
-    """From images and weights (N, rows, classes): the logits, and each weighted sum's gradient."""
-
-    def jacobian(images: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
-            tape.watch(images)
-            logits = network.logits(images)
-        # A loop traces the backward pass once, however many rows there are.
-        rows = tf.map_fn(
-            lambda row: _required(tape.gradient(logits, images, row)),
-            tf.transpose(weights, [1, 0, 2]),
-            infer_shape=False,
-        )
-        return logits, tf.transpose(rows, [1, 0, *range(2, len(images.shape) + 1)])
-
-    return trace(jacobian, network.images, tf.TensorSpec([None, None, network.head.classes]))
-
-
-def _required(slope: Tensor | None) -> Tensor:
+    (slope,) = tf.gradients(value, images, weights)
     if slope is None:
         raise ValueError(
             "the model has no gradient with respect to its input, so this attack cannot run; "
             "`audit` handles such models"
         )
     return tf.convert_to_tensor(slope)
+
+
+def trace_jacobian(network: Network) -> Callable[[Array, Array], tuple[Array, Array]]:
+    """From images and weights (N, rows, classes): the logits, and each weighted sum's gradient."""
+
+    # Two rows to a call. Inside a traced loop, max-pooling's gradient loses oneDNN's fast kernel.
+    def two_rows(images: Tensor, first: Tensor, second: Tensor) -> tuple[Tensor, ...]:
+        logits = network.logits(images)
+        return logits, gradient(logits, images, first), gradient(logits, images, second)
+
+    row = tf.TensorSpec([None, network.head.classes])
+    compiled = trace(two_rows, network.images, row, row)
+
+    def jacobian(images: Array, weights: Array) -> tuple[Array, Array]:
+        count, slopes = weights.shape[1], []
+        for index in range(0, count, 2):
+            logits, *pair = compiled(images, weights[:, index], weights[:, (index + 1) % count])
+            slopes += pair
+        return logits.numpy(), np.stack(slopes[:count], axis=1)
+
+    return jacobian
 
 
 def _close(head: Head, outputs: Tensor, expected: Tensor) -> bool:

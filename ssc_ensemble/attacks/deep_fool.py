@@ -49,7 +49,7 @@ def deepfool(
             gaps = np.abs(np.einsum("nrc,nc->nr", gap_weights[active], logits))
             chosen = np.argsort(gaps / slopes[active], axis=1)[:, : _SHORTLIST if step else None]
             measured = active[:, None], chosen
-            normals = jacobian(x_adv[active], gap_weights[measured])[1].numpy()
+            normals = jacobian(x_adv[active], gap_weights[measured])[1]
             slopes[measured] = np.linalg.norm(normals.reshape(*chosen.shape, -1), axis=2) + 1e-20
             distances = np.take_along_axis(gaps, chosen, axis=1) / slopes[measured]
             nearest = np.arange(len(active)), distances.argmin(axis=1)

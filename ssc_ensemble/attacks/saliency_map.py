@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from ..common.checks import UNIT_RANGE, Array, Bounds, check_number
 from .adapter import prepare, trace_jacobian
 
-_ROWS_AT_ONCE = 256
+_PAIRS_AT_ONCE = 2**15
 
 
 def jsma(
@@ -49,49 +49,60 @@ def jsma(
         active = np.arange(len(x))
         for _ in range(int(features.shape[1] * gamma / 2)):
             logits, saliency = jacobian(x_adv[active], weights[active].astype(np.float32))
-            going = (logits.numpy().argmax(axis=1) == classes[active]) != task.targeted
-            active, saliency = active[going], saliency.numpy()[going]
-            if not len(active):
+            going = (logits.argmax(axis=1) == classes[active]) != task.targeted
+            gain, harm = saliency.reshape(len(active), 2, -1).swapaxes(0, 1)
+            rows, pairs = best_pairs(gain, harm, free[active] & going[:, None])
+            if not len(active := active[rows]):
                 break
-            moved = []
-            for image, rows in zip(active, saliency.reshape(len(active), 2, -1), strict=True):
-                (choices,) = free[image].nonzero()
-                pair = choices[best_pair(rows[0, choices], rows[1, choices])]
-                features[image, pair] = (features[image, pair] + theta * (high - low)).clip(
-                    low, high
-                )
-                free[image, pair] = False
-                moved.append(len(pair) > 0)
-            active = active[moved]
-            if not len(active):
-                break
+            changed = active[:, None], pairs
+            features[changed] = (features[changed] + theta * (high - low)).clip(low, high)
+            free[changed] = False
         return x_adv
 
     return task.keep_successes(task.run("JSMA", attack))
 
 
-def best_pair(gain: Array, harm: Array) -> Array:
-    """The two indices that maximize sum(gain) * sum(harm) with both sums positive, or none.
+def best_pairs(gain: Array, harm: Array, free: Array) -> tuple[Array, Array]:
+    """The rows that have two free features with both sums positive, and each one's best two.
 
-    A feature that two others beat on both counts can always be swapped for one of them, so only
-    the rest are paired. That avoids a matrix of all pairs.
+    The best two maximize sum(gain) * sum(harm).
     """
-    best, pair = 0.0, np.zeros(0, np.intp)
-    if len(gain) < 2:
-        return pair
-    leaders = np.argpartition(gain + harm, -2)[-2:]
-    (kept,) = ((gain >= gain[leaders].min()) | (harm >= harm[leaders].min())).nonzero()
-    kept = kept[np.argsort(-gain[kept])]
-    highest = np.maximum.accumulate(harm[kept])
-    second_highest = np.maximum.accumulate(np.minimum(harm[kept[1:]], highest[:-1]))
-    kept = np.concatenate([kept[:2], kept[2:][harm[kept[2:]] > second_highest[:-1]]])
+    rows, features = _contenders(gain, harm, free & np.isfinite(gain + harm))
+    gain, harm = (values[rows, features].astype(np.float64) for values in (gain, harm))
+    best, pairs = np.zeros(len(free)), np.zeros((len(free), 2), np.intp)
+    # Each contender is paired with the later ones of its row.
+    partners = np.searchsorted(rows, rows, "right") - np.arange(len(rows)) - 1
+    for block in np.array_split(np.arange(len(rows)), partners.sum() // _PAIRS_AT_ONCE + 1):
+        counts = partners[block]
+        first = block.repeat(counts)
+        second = np.arange(len(first)) + (block + 1 + counts - counts.cumsum()).repeat(counts)
+        scores = np.maximum(gain[first] + gain[second], 0) * (harm[first] + harm[second])
+        owners = rows[first]
+        np.maximum.at(best, owners, scores)
+        (won,) = (scores == best[owners]).nonzero()
+        pairs[owners[won]] = features[np.column_stack([first[won], second[won]])]
+    return np.flatnonzero(best), pairs[best > 0]
 
-    gain, harm = gain[kept].astype(np.float64), harm[kept].astype(np.float64)
-    for start in range(0, len(kept), _ROWS_AT_ONCE):
-        rows = slice(start, start + _ROWS_AT_ONCE)
-        scores = np.maximum(gain[rows, None] + gain, 0) * np.maximum(harm[rows, None] + harm, 0)
-        np.fill_diagonal(scores[:, start:], 0)
-        row, column = divmod(int(scores.argmax()), len(kept))
-        if scores[row, column] > best:
-            best, pair = scores[row, column], kept[[start + row, column]]
-    return pair
+
+def _contenders(gain: Array, harm: Array, free: Array) -> tuple[Array, Array]:
+    """Rows and columns of the free features that fewer than two others beat on both counts.
+
+    Any other feature can be swapped for one that beats it, so no matrix of all pairs is needed.
+    """
+    # Two features with large sums rule out most of the others, before any sorting.
+    sums, every = np.where(free, gain + harm, -np.inf), np.arange(len(free))
+    leader = sums.argmax(axis=1)
+    sums[every, leader] = -np.inf
+    leaders = every, np.stack([leader, sums.argmax(axis=1)])
+    beaten = (gain < gain[leaders].min(0)[:, None]) & (harm < harm[leaders].min(0)[:, None])
+    rows, features = np.divmod(np.flatnonzero(free & ~beaten), free.shape[1])
+
+    # Complex numbers sort by real part first, so one running maximum serves every row.
+    order = np.argsort(rows - 1j * gain[rows, features])
+    rows, features = rows[order], features[order]
+    harms = rows + 1j * harm[rows, features]
+    highest = np.maximum.accumulate(harms)
+    second_highest = np.maximum.accumulate(np.minimum(harms[1:], highest[:-1]))
+    kept = np.ones(len(rows), bool)
+    kept[2:] = harms[2:] > second_highest[:-1]
+    return rows[kept], features[kept]
