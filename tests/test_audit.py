@@ -10,6 +10,7 @@ from scipy.optimize import linprog
 
 import ssc_ensemble as ssc
 from ssc_ensemble.adaptive import joint, stages
+from ssc_ensemble.adaptive.climb import Attempt
 from ssc_ensemble.adaptive.ledger import Ledger
 from ssc_ensemble.adaptive.opponent import confront
 from ssc_ensemble.adaptive.surrogates import surrogate_ascent
@@ -163,6 +164,18 @@ def test_the_ledger_refuses_a_success_outside_the_budget():
     ledger = Ledger(ssc.Ensemble(model, [], min_margin=0), Ball(0.2, np.inf, (0, 1)), x, y, 8, 0)
     assert not ledger.submit("joint", np.arange(4), ssc.attacks.pgd(model, x, y, 0.21)).any()
     assert ledger.submit("joint", np.arange(4), ssc.attacks.pgd(model, x, y, 0.2)).all()
+
+
+def test_an_image_tried_several_times_at_once_keeps_its_best_try():
+    model, x = random_linear()[0], grey_images(2)
+    y = labels_of(model, x)
+    ledger = Ledger(ssc.Ensemble(model, [], min_margin=0), Ball(0.2, np.inf, (0, 1)), x, y, 8, 0)
+    fooling = ssc.attacks.pgd(model, x, y, 0.2)
+    tries = np.stack([x[1], fooling[0], x[1] + 0.001, x[0]])
+    margins = np.array([-3, 1, -2, -0.0001])
+    ledger.attempt("joint", lambda *_: Attempt(tries, *[margins] * 3), np.array([1, 0, 1, 0]))
+    assert ledger.standing.tolist() == [False, True]
+    np.testing.assert_array_equal(ledger.best, tries[[1, 2]])
 
 
 def test_same_seed_same_result_and_standing_images_are_unchanged(ssc_classifier, digits):

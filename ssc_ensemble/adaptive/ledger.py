@@ -49,14 +49,15 @@ class Ledger:
     def attempt(
         self, stage: str, run: Callable[..., Attempt], images: Array, *extra: Any
     ) -> Attempt:
-        """Apply `run(x, y, *extra)` to these images, and submit what it finds."""
+        """Apply `run(x, y, *extra)` to these images, which may repeat; submit each one's best."""
         arrays = self.x[images], self.y[images], *extra
         result = Attempt(*map_batches(run, *arrays, batch_size=self.batch_size, description=stage))
-        better = result.margin > self.best_margin[images]
-        self.best[images[better]] = result.x_adv[better]
-        self.best_margin[images[better]] = result.margin[better]
-        hopeful = result.margin > _ALMOST
-        self.submit(stage, images[hopeful], result.x_adv[hopeful])
+        best_first = np.argsort(-result.margin)
+        images, firsts = np.unique(images[best_first], return_index=True)
+        x_adv, margin = result.x_adv[best_first[firsts]], result.margin[best_first[firsts]]
+        better = margin > self.best_margin[images]
+        self.best[images[better]], self.best_margin[images[better]] = x_adv[better], margin[better]
+        self.submit(stage, images[margin > _ALMOST], x_adv[margin > _ALMOST])
         return result
 
     def note_late_successes(self, stage: str, images: Array, result: Attempt) -> None:
