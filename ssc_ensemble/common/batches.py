@@ -12,7 +12,7 @@ from .progress import progress_bar
 
 # One batch's small operations leave cores idle; a second batch in flight fills them.
 _IN_FLIGHT = 2
-_SMALLEST_SPLIT = 4
+_SMALLEST_SPLIT = 8
 
 
 def map_batches(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +20,7 @@ from ..models.graph import Tensor, flatten
 from ..models.interface import Head, head_of, input_shape, never_alone, shaped_for
 
 FORMAT_VERSION = 1
+_FEW_IMAGES = 4
 _LARGEST_MARGIN = 80.0  # float32 probabilities hold no more, and logits should score alike
 
 
@@ -78,7 +79,7 @@ class Ensemble(keras.Model):
         self._batch_size = cache(
             lambda: min(flatten(member).batch_size(shape, 256) for member in self.members)
         )
-        self._forward = cache(self._compile_forward)
+        self._compiled, self._first_call = cache(self._compile_forward), True
         # Keras exports a subclassed model only after a call has shown its input.
         self(keras.Input(self.image_shape))
 
@@ -107,7 +108,7 @@ class Ensemble(keras.Model):
         if not len(images):
             return Verdict(np.zeros(0, np.int64), np.zeros(0, bool), np.zeros(0, np.float32))
 
-        forward = self._forward()
+        forward = self._forward_for(len(images))
 
         def judge(batch: Array) -> tuple[Array, ...]:
             label, flagged, score = (
@@ -119,9 +120,14 @@ class Ensemble(keras.Model):
             *map_batches(judge, images, batch_size=self._batch_size(), description="detect")
         )
 
-    def _compile_forward(self) -> Callable[[Array], dict[str, Tensor]]:
+    def _forward_for(self, count: int) -> Callable[[Array], dict[str, Tensor]]:
         if keras.backend.backend() != "tensorflow":
             return lambda batch: self.call(ops.convert_to_tensor(batch))
+        # Compiling takes ten times as long as one small call, which may be the only one.
+        once, self._first_call = self._first_call and count <= _FEW_IMAGES, False
+        return partial(never_alone, self.call) if once else self._compiled()
+
+    def _compile_forward(self) -> Callable[[Array], dict[str, Tensor]]:
         # One graph for every batch size, where `predict` would trace again and set up a pipeline.
         images = tf.TensorSpec((None, *self.image_shape))
         forward = tf.function(lambda batch: never_alone(self.call, batch), autograph=False)
