@@ -80,13 +80,13 @@ def timed_on_new_models(function, load, warm):
 
 @subjects.remembered
 def half_standing_eps(network, on_pair):
-    """By bisection, on training images."""
+    """By bisection, on the first of the images that are raced on."""
     model = subjects.load_pair(network) if on_pair else subjects.load(network)
-    x, y = subjects.right_answers(network, on_pair, "train", 40)
+    x, y = subjects.right_answers(network, on_pair, "test", 60)
     low, high = np.log([0.001, 0.3])
     for _ in range(6):
         middle = (low + high) / 2
-        result = ssc.audit(model, x, y, np.exp(middle), effort=0.3)
+        result = ssc.audit(model, x, y, np.exp(middle), effort=0.5)
         low, high = (low, middle) if result.success_rate > 0.5 else (middle, high)
     return float(f"{np.exp((low + high) / 2):.2g}")
 
