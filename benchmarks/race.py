@@ -30,7 +30,7 @@ class Race:
     budgets: tuple[float, ...] = ()  # multiples of the eps at which half of the images stand
     on_pair: bool = False
     targeted: bool = False
-    warm: bool = False  # time a second call, as a service would make it
+    warm_ups: int = 0  # untimed calls first, as in a running service
 
 
 def _audit(model, x, y, eps):
@@ -56,7 +56,7 @@ RACES = {
     ),
 }
 
-RACES["detect-again"] = replace(RACES["detect"], sizes=(1,), warm=True)
+RACES["detect-again"] = replace(RACES["detect"], sizes=(1,), warm_ups=2)
 
 
 def timed(function, *arguments):
@@ -66,12 +66,12 @@ def timed(function, *arguments):
     return time.perf_counter() - start, result
 
 
-def timed_on_new_models(function, load, warm):
+def timed_on_new_models(function, load, warm_ups):
     """The median time and the last result. Short calls are repeated, each on a new model."""
     times = []
     while len(times) < REPEATS and sum(times) < SHORT_SECONDS:
         model = load()
-        if warm:
+        for _ in range(warm_ups):
             function(model)
         seconds, result = timed(function, model)
         times.append(seconds)
@@ -130,9 +130,9 @@ def run(work, network, count, budget):
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     our_time, ours = timed_on_new_models(
-        lambda model: race.ours(model, x, y, *eps), load, race.warm
+        lambda model: race.ours(model, x, y, *eps), load, race.warm_ups
     )
-    peer_time, theirs = timed_on_new_models(peer, load, race.warm)
+    peer_time, theirs = timed_on_new_models(peer, load, race.warm_ups)
     if detecting:
         differ = (ours.label != theirs.label) | (ours.flagged != theirs.flagged)
         note = f"{differ.sum()} verdicts differ"
