@@ -155,6 +155,13 @@ def test_cw_is_as_close_as_cleverhans_own_loop():
     np.testing.assert_allclose(perturbation_norms(x, ours)["l2"], expected, rtol=0.03)
 
 
+def test_deepfool_does_not_stop_on_a_lead_that_rounding_could_undo():
+    weights = np.tile(np.float32([0, 1]), (16, 1))
+    model = linear_model(weights, np.float32([10, 2.000002]), (4, 4, 1))
+    logits = model(attacks.deepfool(model, np.full((1, 4, 4, 1), 0.5), [0])).numpy()
+    assert 1e-4 < logits[0, 1] - logits[0, 0] < 1e-2
+
+
 def brute_force_pair(gain, harm):
     scores = {
         pair: gain[list(pair)].sum() * harm[list(pair)].sum()

@@ -9,6 +9,7 @@ from .adapter import prepare, trace, trace_jacobian
 from .ball import per_image
 
 _PAST_THE_BOUNDARY = 1e-4  # of the input range
+_LEAST_LEAD = 1e-5  # of the largest logit, so that a success survives the real model's rounding
 _SHORTLIST = 2
 
 
@@ -42,7 +43,8 @@ def deepfool(
         x_adv, total, active = x.copy(), np.zeros_like(x), np.arange(len(x))
         slopes = np.ones((len(x), rivals), np.float32)
         for step in range(steps):
-            standing = logits.argmax(axis=1) == labels[active]
+            lead = logits.max(axis=1) - logits[np.arange(len(active)), labels[active]]
+            standing = lead <= _LEAST_LEAD * np.abs(logits).max(axis=1)
             active, logits = active[standing], logits[standing]
             if not len(active):
                 break
