@@ -5,8 +5,10 @@ python -m benchmarks.race [--work pgd cw ...] [--network resnet ...] [--images 1
 
 import argparse
 import gc
+import signal
 import time
 from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -18,6 +20,7 @@ from ssc_ensemble import attacks
 from . import peers, subjects
 
 PEER_SECONDS = 30  # past this, a peer starts no further batch, and its time is scaled up
+STOP_SECONDS, STOP_LEAD = 60, 1.5  # a peer past both is stopped; the lead is a multiple of the goal
 SHORT_SECONDS, REPEATS = 2, 5
 
 
@@ -78,6 +81,21 @@ def timed_on_new_models(function, load, warm_ups):
     return np.median(times), result
 
 
+@contextmanager
+def time_limit(seconds):
+    """Raise TimeoutError inside the block after this long. Zero sets no limit."""
+
+    def stop(*_):
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
 @subjects.remembered
 def half_standing_eps(network, on_pair):
     """By bisection, on the first of the images that are raced on."""
@@ -111,7 +129,7 @@ def strength(model, x, y, x_adv, targeted):
     return won.sum(), np.median(moved) if won.any() else np.nan
 
 
-def run(work, network, count, budget):
+def run(work, network, count, budget, patient):
     race, detecting = RACES[work], work.startswith("detect")
     if detecting:
         data = subjects.dataset(subjects.NETWORKS[network][0])
@@ -132,7 +150,15 @@ def run(work, network, count, budget):
     our_time, ours = timed_on_new_models(
         lambda model: race.ours(model, x, y, *eps), load, race.warm_ups
     )
-    peer_time, theirs = timed_on_new_models(peer, load, race.warm_ups)
+    label = f"{work}, ε {eps[0]:.3g}" if eps else work
+    row = partial(print_row, label, network, count, f"{our_time:.3g}")
+    limit = 0 if patient else max(STOP_SECONDS, STOP_LEAD * race.goal * our_time)
+    try:
+        peer_time, theirs = timed_on_new_models(time_limit(limit)(peer), load, race.warm_ups)
+    except TimeoutError:
+        broken = strength(load(), x, y, ours, race.targeted)[0]
+        row(f"over {limit:.0f}", f"over {limit / our_time:.1f}x", f"{broken} broken / stopped")
+        return
     if detecting:
         differ = (ours.label != theirs.label) | (ours.flagged != theirs.flagged)
         note = f"{differ.sum()} verdicts differ"
@@ -149,9 +175,11 @@ def run(work, network, count, budget):
         if work in ("cw", "deepfool"):
             note += f"; median L2 {a_l2 / b_l2:.3f}x"
     ratio = peer_time / our_time
-    label = f"{work}, ε {eps[0]:.3g}" if eps else work
     outcome = f"{ratio:.1f}x" + ("" if ratio >= race.goal else f" (misses {race.goal}x)")
-    cells = label, network, count, f"{our_time:.3g}", f"{peer_time:.3g}", outcome, note
+    row(f"{peer_time:.3g}" if peer_time < 100 else f"{peer_time:.0f}", outcome, note)
+
+
+def print_row(*cells):
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
@@ -165,6 +193,7 @@ def main():
     parser.add_argument(
         "--budgets", nargs="+", type=float, help="multiples of the half-standing eps"
     )
+    parser.add_argument("--patient", action="store_true", help="never stop a slow peer")
     options = parser.parse_args()
     print("| Work | Network | Images | Ours (s) | Peer (s) | Ratio | Strength, ours / peer |")
     print("|---" * 7 + "|")
@@ -173,7 +202,7 @@ def main():
         for network in options.network:
             for budget in (options.budgets or race.budgets) if race.budgets else [None]:
                 for count in options.images or race.sizes:
-                    run(work, network, count, budget)
+                    run(work, network, count, budget, options.patient)
 
 
 if __name__ == "__main__":
