@@ -20,7 +20,7 @@ from ssc_ensemble import attacks
 from . import peers, subjects
 
 PEER_SECONDS = 30  # past this, a peer starts no further batch, and its time is scaled up
-STOP_SECONDS, STOP_LEAD = 60, 1.5  # a peer past both is stopped; the lead is a multiple of the goal
+STOP_SECONDS, STOP_LEAD = 20, 1.5  # a peer past both is stopped; the lead is a multiple of the goal
 SHORT_SECONDS, REPEATS = 2, 5
 
 
