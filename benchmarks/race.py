@@ -152,7 +152,7 @@ def run(work, network, count, budget, patient):
     )
     label = f"{work}, ε {eps[0]:.3g}" if eps else work
     row = partial(print_row, label, network, count, f"{our_time:.3g}")
-    limit = 0 if patient else max(STOP_SECONDS, STOP_LEAD * race.goal * our_time)
+    limit = 0 if patient or detecting else max(STOP_SECONDS, STOP_LEAD * race.goal * our_time)
     try:
         peer_time, theirs = timed_on_new_models(time_limit(limit)(peer), load, race.warm_ups)
     except TimeoutError:

@@ -123,7 +123,7 @@ class Ensemble(keras.Model):
     def _forward_for(self, count: int) -> Callable[[Array], dict[str, Tensor]]:
         if keras.backend.backend() != "tensorflow":
             return lambda batch: self.call(ops.convert_to_tensor(batch))
-        # Compiling takes ten times as long as one small call, which may be the only one.
+        # Compiling takes several times as long as one small call, which may be the only one.
         once, self._first_call = self._first_call and count <= _FEW_IMAGES, False
         return partial(never_alone, self.call) if once else self._compiled()
 
