@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 PROFILE ?= standard
-SEEDS ?= 1
+SEED ?= 0
 BIN := $(VENV)/bin
-REPRODUCE = $(BIN)/ssc-ensemble reproduce --profile $(PROFILE) --seeds $(SEEDS)
+REPRODUCE = $(BIN)/ssc-ensemble reproduce --profile $(PROFILE) --seed $(SEED) $(if $(SEEDS),--seeds $(SEEDS)) \
+	$(foreach file,$(DEFENSE),--defense '$(file)')
 DATASETS := mnist cifar10 cifar100
 # TensorFlow's fast CPU kernels, which it leaves off on older processors.
 export TF_ENABLE_ONEDNN_OPTS ?= 1
@@ -11,7 +12,7 @@ export TF_ENABLE_ONEDNN_OPTS ?= 1
 .PHONY: help test test-slow lint notebooks bench bench-scaling $(DATASETS:%=reproduce-%) $(DATASETS:%=harden-%)
 
 help:
-	@echo "make reproduce-mnist | reproduce-cifar10 | reproduce-cifar100  [PROFILE=quick] [SEEDS=3]"
+	@echo "make reproduce-mnist | reproduce-cifar10 | reproduce-cifar100  [PROFILE=quick] [SEED=5] [SEEDS=3] [DEFENSE=mine.keras]"
 	@echo "make harden-mnist | notebooks | test | test-slow | lint | bench | bench-scaling"
 
 $(DATASETS:%=reproduce-%): reproduce-%: $(VENV)/.installed

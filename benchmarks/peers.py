@@ -1,5 +1,6 @@
 """The peers, called as their users would. Each takes a model, one batch and its labels."""
 
+from collections import OrderedDict
 from functools import partial
 
 import foolbox
@@ -13,6 +14,7 @@ from cleverhans.tf2.attacks.projected_gradient_descent import projected_gradient
 import ssc_ensemble as ssc
 
 STEPS = 50
+_REMEMBERED_IMAGES = 10_000
 
 
 def cleverhans_pgd(model, x, y, eps, random_start, steps=STEPS):
@@ -61,10 +63,12 @@ def art_jsma(model, x, target):
     return attack.generate(x, np.eye(10)[target])
 
 
-def art_autoattack(model, x, y, eps):
+def art_autoattack(model, x, y, eps, remember=False):
     # Compiled, which favours the peer: its Square search makes tens of thousands of calls.
     compiled = tf.function(model, input_signature=[tf.TensorSpec((None, *x.shape[1:]))])
     classifier = _art(_never_alone(lambda images: compiled(tf.cast(images, tf.float32))), x)
+    if remember:
+        classifier.predict = _remembering(classifier.predict)
     attack = AutoAttack(classifier, eps=eps, eps_step=2 * eps, batch_size=len(x))
     for part in attack.attacks:
         part.verbose = False
@@ -85,6 +89,24 @@ def _never_alone(model):
 
     def call(images, training=False):
         return model(tf.concat([images] * 2, 0))[:1] if len(images) == 1 else model(images)
+
+    return call
+
+
+def _remembering(predict):
+    """ART's Square search asks three times about each image. This spares it two of them."""
+    known = OrderedDict()
+
+    def call(x, *arguments, **options):
+        keys = [hash(image.tobytes()) for image in x]
+        if new := [row for row, key in enumerate(keys) if key not in known]:
+            scores = predict(x[new], *arguments, **options)
+            known.update(zip((keys[row] for row in new), scores, strict=True))
+        for key in keys:
+            known.move_to_end(key)
+        while len(known) > _REMEMBERED_IMAGES:
+            known.popitem(last=False)
+        return np.stack([known[key] for key in keys]) if keys else predict(x)
 
     return call
 

@@ -37,7 +37,7 @@ class Race:
 
 
 def _audit(model, x, y, eps):
-    return ssc.audit(model, x, y, eps).x_adv
+    return ssc.audit(model, x, y, eps, check_setup=False).x_adv
 
 
 RACES = {
@@ -104,7 +104,7 @@ def half_standing_eps(network, on_pair):
     low, high = np.log([0.001, 0.3])
     for _ in range(6):
         middle = (low + high) / 2
-        result = ssc.audit(model, x, y, np.exp(middle), effort=0.5)
+        result = ssc.audit(model, x, y, np.exp(middle), effort=0.5, check_setup=False)
         low, high = (low, middle) if result.success_rate > 0.5 else (middle, high)
     return float(f"{np.exp((low + high) / 2):.2g}")
 

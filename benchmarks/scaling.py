@@ -18,7 +18,7 @@ WORK = {
     "cw": (attacks.carlini_wagner, 100),
     "deepfool": (attacks.deepfool, 1000),
     "jsma": (attacks.jsma, 1000),
-    "audit, ε 0.2": (partial(ssc.audit, eps=0.2), 1000),
+    "audit, ε 0.2": (partial(ssc.audit, eps=0.2, check_setup=False), 1000),
 }
 
 

@@ -8,7 +8,7 @@ from keras import layers
 
 import ssc_ensemble as ssc
 from ssc_ensemble.common.files import atomic_path
-from ssc_ensemble.experiments.jobs import cache_folder
+from ssc_ensemble.training.checkpoints import cache_folder
 
 FOLDER = cache_folder() / "bench"
 remembered = joblib.Memory(FOLDER, verbose=0).cache

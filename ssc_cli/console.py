@@ -30,6 +30,8 @@ def load_library() -> None:
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module="keras")
+    # A figure may lack a script that a file's name uses. The tables beside it have the name.
+    warnings.filterwarnings("ignore", "Glyph .* missing from font")
     log = logging.getLogger("ssc_ensemble")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)

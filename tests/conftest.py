@@ -1,4 +1,5 @@
 import os
+import sys
 
 # Before TensorFlow is imported: no test may touch the network or the user's own data and caches.
 os.environ.update(
@@ -11,6 +12,7 @@ import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 import ssc_ensemble as ssc  # noqa: E402
+from ssc_cli import main  # noqa: E402
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -20,6 +22,20 @@ settings.load_profile("quick")
 def private_folders(tmp_path_factory):
     os.environ["SSC_ENSEMBLE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["TFDS_DATA_DIR"] = str(tmp_path_factory.mktemp("tfds"))
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs the program, and gives its status, standard output and standard error."""
+    monkeypatch.setattr(main, "load_library", lambda: None)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["ssc-ensemble", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main.run()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@ import sys
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import layers
 from PIL import Image
 
@@ -41,6 +42,12 @@ def labels_of(model, x):
 
 def behind(model, *front):
     return keras.Sequential([keras.Input(model.input_shape[1:]), *front, model])
+
+
+def outside_the_graph(function, images, classes):
+    """`function(images)` as a black box, such as a call to another library."""
+    outputs = tf.numpy_function(lambda x: np.asarray(function(x), "f4"), [images], tf.float32)
+    return tf.ensure_shape(outputs, [None, classes])
 
 
 def stripes(count, shape=(12, 16, 3), classes=2, seed=0):

@@ -1,5 +1,6 @@
 import itertools
 
+import cleverhans.tf2.utils
 import keras
 import numpy as np
 import pytest
@@ -350,3 +351,16 @@ def test_an_ensemble_or_a_model_without_gradient_is_sent_to_the_audit(ensemble, 
         attacks.fgsm(ensemble, digits.x_test[:2])
     with pytest.raises(ValueError, match="no gradient"):
         attacks.fgsm(behind(random_linear()[0], layers.Lambda(tf.round)), grey_images(2))
+
+
+@pytest.mark.parametrize("attack", [ssc.attacks.fgsm, ssc.attacks.bim, ssc.attacks.pgd])
+def test_the_step_is_cleverhanss_own_and_leaves_no_trace_behind(
+    monkeypatch, classifier, digits, attack
+):
+    module = "cleverhans.tf2.attacks.fast_gradient_method"
+    traces = cleverhans.tf2.utils.compute_gradient.experimental_get_tracing_count()
+    x, y = digits.x_test[:3], digits.y_test[:3]
+    attack(classifier, x, y, 0.1)
+    assert cleverhans.tf2.utils.compute_gradient.experimental_get_tracing_count() == traces
+    monkeypatch.setattr(f"{module}.fast_gradient_method", lambda _, x, *__, **___: x + 1)
+    np.testing.assert_allclose(attack(classifier, x, y, 0.1), np.minimum(x + 0.1, 1), atol=1e-6)

@@ -1,20 +1,21 @@
 import json
+from functools import partial
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import behind, grey_images, labels_of, linear_model, random_linear
+from helpers import behind, grey_images, labels_of, linear_model, outside_the_graph, random_linear
 from keras import layers
 from scipy.optimize import linprog
 
 import ssc_ensemble as ssc
-from ssc_ensemble.adaptive import joint, stages
+from ssc_ensemble.adaptive import auditing, stages
+from ssc_ensemble.adaptive.budget import AuditBudget
 from ssc_ensemble.adaptive.climb import Attempt
-from ssc_ensemble.adaptive.ledger import Ledger
-from ssc_ensemble.adaptive.opponent import confront
-from ssc_ensemble.adaptive.surrogates import surrogate_ascent
-from ssc_ensemble.attacks.ball import Ball
+from ssc_ensemble.adaptive.rule import prepare_attack, wanted_classes
+from ssc_ensemble.adaptive.state import AuditState
+from ssc_ensemble.adaptive.surrogates import find_surrogates
 from ssc_ensemble.metrics import perturbation_norms
 
 SHAPE = (6, 6, 1)
@@ -28,11 +29,11 @@ def similar_linear_members(count, classes):
     return [(w, -0.5 * w.sum(axis=0)) for w in weights]
 
 
-def breakable(members, x, y, eps, min_margin):
+def breakable(members, x, y, eps, min_margin, targets=None):
     """By a linear program: can every member be led to one wrong class by `min_margin`?"""
     pixels, classes = x.ravel(), len(members[0][1])
     box = [*zip((pixels - eps).clip(0), (pixels + eps).clip(max=1), strict=True), (None, None)]
-    for target in set(range(classes)) - {y}:
+    for target in set(targets or range(classes)) - {y}:
         rows = [
             (np.append(w[:, j] - w[:, target], 1), b[target] - b[j])
             for w, b in members
@@ -92,14 +93,16 @@ def test_rounding_hides_nothing(classifier, digits, rounding):
 
 
 class Opaque(keras.Model):
-    """Hides a model's gradient where no surrogate can reach."""
+    """Hides a linear model's gradient where no surrogate can reach."""
 
     def __init__(self, inner):
         super().__init__()
-        self.inner = inner
+        self.kernel, self.bias = inner.get_weights()
 
     def call(self, images):
-        return tf.stop_gradient(self.inner(images))
+        return outside_the_graph(
+            lambda x: x.reshape(len(x), -1) @ self.kernel + self.bias, images, 3
+        )
 
 
 @pytest.mark.parametrize("norm, eps", [("inf", 0.03), (2, 0.15)])
@@ -133,10 +136,11 @@ def test_the_surrogate_finds_ssc_inside_a_subclassed_model():
 
     # Faint noise closes every gate, so that the true gradient is zero.
     x = 0.1 * grey_images(3, SHAPE)
-    opponent, _, _, ball = confront(Nested(), x, None, 0.1, "inf", None)
+    rule, _, _, ball = prepare_attack(Nested(), x, None, 0.1, "inf", None)
+    (surrogate,) = find_surrogates(rule, x, ball, AuditBudget())
     arguments = x, np.ones(3, np.int64), np.float32(0)
-    true_margins, _, true_slope = opponent.ascent()(*arguments)
-    margins, _, slope = surrogate_ascent(opponent, ball)(*arguments)
+    true_margins, _, true_slope = rule.ascent(AuditBudget())(*arguments)
+    margins, _, slope = rule.ascent(AuditBudget(), surrogate)(*arguments)
     assert not np.any(true_slope)
     assert np.all(slope)
     np.testing.assert_array_equal(margins, true_margins)
@@ -158,24 +162,29 @@ def test_the_ensemble_falls_and_every_success_replays(ensemble, digits):
     assert json.loads(json.dumps(result.to_dict()))["intervals"]["undetected_error"]["count"] == 100
 
 
-def test_the_ledger_refuses_a_success_outside_the_budget():
+def state_of(model, x, eps):
+    rule, x, y, ball = prepare_attack(model, x, None, eps, "inf", None)
+    return AuditState(rule, ball, x, wanted_classes(y, rule.classes), AuditBudget(), 0)
+
+
+def test_a_success_outside_the_budget_is_refused():
     model, x = random_linear()[0], grey_images(4)
     y = labels_of(model, x)
-    ledger = Ledger(ssc.Ensemble(model, [], min_margin=0), Ball(0.2, np.inf, (0, 1)), x, y, 8, 0)
-    assert not ledger.submit("joint", np.arange(4), ssc.attacks.pgd(model, x, y, 0.21)).any()
-    assert ledger.submit("joint", np.arange(4), ssc.attacks.pgd(model, x, y, 0.2)).all()
+    state = state_of(model, x, 0.2)
+    assert not state.submit("joint", np.arange(4), ssc.attacks.pgd(model, x, y, 0.21)).any()
+    assert state.submit("joint", np.arange(4), ssc.attacks.pgd(model, x, y, 0.2)).all()
 
 
 def test_an_image_tried_several_times_at_once_keeps_its_best_try():
     model, x = random_linear()[0], grey_images(2)
     y = labels_of(model, x)
-    ledger = Ledger(ssc.Ensemble(model, [], min_margin=0), Ball(0.2, np.inf, (0, 1)), x, y, 8, 0)
+    state = state_of(model, x, 0.2)
     fooling = ssc.attacks.pgd(model, x, y, 0.2)
     tries = np.stack([x[1], fooling[0], x[1] + 0.001, x[0]])
     margins = np.array([-3, 1, -2, -0.0001])
-    ledger.attempt("joint", lambda *_: Attempt(tries, *[margins] * 3), np.array([1, 0, 1, 0]))
-    assert ledger.standing.tolist() == [False, True]
-    np.testing.assert_array_equal(ledger.best, tries[[1, 2]])
+    state.attempt("joint", lambda *_: Attempt(tries, *[margins] * 3), np.array([1, 0, 1, 0]))
+    assert state.standing.tolist() == [False, True]
+    np.testing.assert_array_equal(state.best, tries[[1, 2]])
 
 
 def test_same_seed_same_result_and_standing_images_are_unchanged(ssc_classifier, digits):
@@ -187,13 +196,98 @@ def test_same_seed_same_result_and_standing_images_are_unchanged(ssc_classifier,
 
 
 def test_warns_when_success_is_still_rising(classifier, digits, monkeypatch):
-    monkeypatch.setattr(joint, "_SCAN_STEPS", 1)
-    monkeypatch.setattr(joint, "_LONG_STEPS", 2)
-    monkeypatch.setattr(joint, "_RESTARTS", 1)
-    monkeypatch.setattr(stages, "square_search", lambda *_: None)
+    weak = partial(AuditBudget, scan_steps=1, restart_steps=2, restarts=1)
+    monkeypatch.setattr(auditing, "AuditBudget", weak)
+    monkeypatch.setattr(stages, "square_search", lambda *_: False)
     result = ssc.audit(classifier, digits.x_test[:300], digits.y_test[:300], 0.07)
     assert any("still rising" in warning for warning in result.warnings)
 
 
 def test_a_smooth_model_raises_no_warning():
     assert ssc.audit(random_linear()[0], grey_images(20), eps=0.02).warnings == ()
+
+
+def test_zero_gradients_are_a_doubt_only_where_no_surrogate_helps():
+    model, x = random_linear(SHAPE)[0], grey_images(20, SHAPE, spread=0.3)
+    rounding = behind(model, layers.Lambda(lambda x: tf.round(255 * x) / 255))
+    helped, blind = (ssc.audit(m, x, eps=0.004, effort=0.1) for m in (rounding, Opaque(model)))
+    assert "zero gradients" in helped.warnings[0]
+    assert (helped.measured, blind.measured) == (True, False)
+    assert "no gradient to follow" in blind.doubts[0]
+
+
+def test_a_random_model_is_noticed_even_if_nothing_breaks():
+    model, x = random_linear(SHAPE, scale=10)[0], grey_images(200, SHAPE, spread=0.5)
+    top = np.sort(model(x))
+    x = x[top[:, -1] - top[:, -2] > 20][:10]
+    noisy = behind(
+        model, layers.Lambda(lambda x: x + tf.random.normal(tf.shape(x), 0, 0.03, seed=0))
+    )
+    result = ssc.audit(noisy, x, labels_of(model, x), 0.001, effort=0.05)
+    assert (result.undetected_error, result.draws) == (0, 100)
+    assert "random at inference" in result.warnings[-1]
+
+
+def test_without_labels_the_accuracy_is_unknown():
+    result = ssc.audit(random_linear()[0], grey_images(5), eps=0.02)
+    assert result.to_dict()["accuracy"] is None
+    assert "accuracy: unknown" in repr(result)
+
+
+def linear_slack(weights, bias, x, y, target):
+    """The L-infinity distance at which `target` passes `y`, for grey images of a linear model."""
+    logits, rows = x.reshape(len(x), -1) @ weights + bias, np.arange(len(x))
+    reach = np.abs(weights[:, target] - weights[:, y]).sum(axis=0)
+    return (logits[rows, y] - logits[rows, target]) / reach
+
+
+def test_a_curve_is_exact_nested_and_in_the_order_given():
+    model, weights, bias = random_linear(SHAPE, classes=2)
+    x = grey_images(100, SHAPE, spread=0.3)
+    y, budgets = labels_of(model, x), [0.02, 0.06, 0, 0.01, 0.02]
+    distance = linear_slack(weights, bias, x, y, 1 - y)
+    results = ssc.audit_curve(model, x, y, eps=budgets)
+    assert [result.eps for result in results] == budgets
+    for result in results:
+        np.testing.assert_array_equal(result.success, distance < result.eps)
+        assert np.abs(result.x_adv - x).max() <= result.eps + 1e-6
+    assert 0 < results[3].undetected_error < results[1].undetected_error < 1
+
+
+def test_what_falls_at_a_small_eps_counts_at_a_large_one():
+    model, x = random_linear()[0], grey_images(4)
+    small, large = state_of(model, x, 0.2), state_of(model, x, 0.3)
+    small.submit(ssc.Stage.JOINT, np.arange(2), ssc.attacks.pgd(model, x[:2], eps=0.2))
+    large.include(small)
+    assert large.standing.tolist() == [False, False, True, True]
+    np.testing.assert_array_equal(large.x_adv, small.x_adv)
+
+
+@pytest.mark.parametrize("eps", [[], 0.1, [[0.1]]])
+def test_a_curve_needs_a_list_of_budgets(eps):
+    with pytest.raises(ValueError, match="list of one or more"):
+        ssc.audit_curve(random_linear()[0], grey_images(2), eps=eps)
+
+
+def test_only_the_target_counts():
+    members = similar_linear_members(1, 4)
+    model, x = linear_model(*members[0], SHAPE), grey_images(100, SHAPE, spread=0.5)
+    y = labels_of(model, x)
+    result = ssc.audit(model, x, y, 0.05, target=2)
+    exact = [breakable(members, *pair, 0.05, 0, targets={2}) for pair in zip(x, y, strict=True)]
+    np.testing.assert_array_equal(result.success, exact)
+    assert set(labels_of(model, result.x_adv[result.success])) == {2}
+    assert result.success_rate.total == np.sum(y != 2)
+    assert result.per_class[2].count == 0
+    assert result.per_class[1] == result.success[y == 1].mean() > 0
+
+
+def test_forced_flags_are_the_images_whose_margin_the_attacker_can_shrink():
+    model, weights, bias = random_linear(SHAPE, classes=2)
+    x = grey_images(200, SHAPE, spread=0.3)
+    y, guard = labels_of(model, x), ssc.Ensemble(model, [], min_margin=0.3)
+    distance = linear_slack(weights, bias, x, y, 1 - y) - 0.3 / np.abs(np.diff(weights)).sum()
+    for result in ssc.audit_curve(guard, x, y, eps=[0.01, 0.03]):
+        np.testing.assert_array_equal(result.forced_flag, (distance > 0) & (distance < result.eps))
+        assert result.success_rate < result.rates["forced_flag_rate"] < 1
+    assert ssc.audit(model, x, y, 0.03).forced_flag is None

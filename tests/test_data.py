@@ -12,9 +12,10 @@ from helpers import stripes, write_folder
 from PIL import Image
 
 import ssc_ensemble as ssc
-from ssc_ensemble.data import catalog, dataset
+from ssc_ensemble.data import catalog, sources
 
 X, Y = stripes(20)
+TEST = stripes(4, seed=1)
 GREY = X[..., :1]
 
 
@@ -48,7 +49,9 @@ def test_in_memory_forms_agree():
     assert fingerprint(
         tf.data.Dataset.from_tensor_slices((GREY[..., 0], Y)).batch(4)
     ) == fingerprint((GREY, Y))
-    assert fingerprint((pairs, pairs.take(4))) == fingerprint(((X, Y), (X[:4], Y[:4])))
+    assert fingerprint((pairs, tf.data.Dataset.from_tensor_slices(TEST))) == fingerprint(
+        ((X, Y), TEST)
+    )
     signed = ssc.load_dataset((X / 127.5 - 1, Y), bounds=(-1, 1))
     np.testing.assert_allclose(signed.x_test, ssc.load_dataset((X, Y)).x_test, atol=1e-6)
     with pytest.raises(ValueError, match="repeat"):
@@ -85,8 +88,9 @@ def test_folders_equal_arrays_and_follow_keras_order(tmp_path):
 
 def test_train_and_test_folders_match_classes_by_name(tmp_path):
     write_folder(tmp_path / "Train", X, Y, ["a", "b"])
-    write_folder(tmp_path / "test", X[1:4:2], Y[1:4:2], ["a", "b"])
-    assert fingerprint(tmp_path) == fingerprint(((X, Y), (X[1:4:2], Y[1:4:2])))
+    only_b = TEST[0][1::2], TEST[1][1::2]
+    write_folder(tmp_path / "test", *only_b, ["a", "b"])
+    assert fingerprint(tmp_path) == fingerprint(((X, Y), only_b))
     (tmp_path / "cats").mkdir()
     with pytest.raises(ValueError, match="ambiguous"):
         ssc.load_dataset(tmp_path)
@@ -163,7 +167,7 @@ def test_limits_apply_before_decoding(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="huge.png.*limit"):
         ssc.read_image(tmp_path / "huge.png")
 
-    monkeypatch.setattr(dataset, "MAX_DECODED_BYTES", 10_000)
+    monkeypatch.setattr(sources, "MAX_DECODED_BYTES", 10_000)
     with pytest.raises(ValueError, match="limit"):
         ssc.load_dataset(write_folder(tmp_path / "photos", X, Y, ["a", "b"]))
 
@@ -174,8 +178,8 @@ def test_hand_placed_data_comes_first_and_a_truncated_file_is_no_excuse_for_the_
     monkeypatch.setenv("SSC_ENSEMBLE_DATA", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mnist").mkdir()  # such as a results folder
-    np.savez(tmp_path / "mnist.npz", x_train=X, y_train=Y, x_test=X[:4], y_test=Y[:4])
-    assert ssc.load_mnist_or_sample().fingerprint == fingerprint(((X, Y), (X[:4], Y[:4])))
+    np.savez(tmp_path / "mnist.npz", x_train=X, y_train=Y, x_test=TEST[0], y_test=TEST[1])
+    assert ssc.load_mnist_or_sample().fingerprint == fingerprint(((X, Y), TEST))
     (tmp_path / "mnist.npz").write_bytes((tmp_path / "mnist.npz").read_bytes()[:-200])
     with pytest.raises(ValueError, match="mnist.npz.*truncated"):
         ssc.load_mnist_or_sample()

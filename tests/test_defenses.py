@@ -184,3 +184,30 @@ def test_a_lone_logit_and_a_sigmoid_unit_score_alike():
     )
     assert logit.label.all()  # its outputs lie in [0, 1] on every real image
     np.testing.assert_allclose(logit.score, sigmoid.score, atol=1e-5)
+
+
+def test_the_margin_has_one_value():
+    ensemble, x = ssc.Ensemble(random_linear()[0], [random_linear(seed=1)[0]]), grey_images(30)
+    before = ensemble.detect(x)
+    for name, value in [
+        ("min_margin", 3),
+        ("detectors", []),
+        ("classifier", ensemble.detectors[0]),
+    ]:
+        with pytest.raises(AttributeError, match=f"{name} is read-only"):
+            setattr(ensemble, name, value)
+    assert (ensemble.get_config()["min_margin"], len(ensemble.layers)) == (0, 2)
+    np.testing.assert_allclose(
+        ensemble.with_min_margin(3).detect(x).score, before.score + 3, atol=1e-5
+    )
+
+
+def test_a_negative_margin_tolerates_only_weak_dissent():
+    classifier, detector = (random_linear(classes=2, seed=seed)[0] for seed in (0, 1))
+    x = grey_images(200, spread=0.5)
+    ensemble = ssc.Ensemble(classifier, [detector], min_margin=-1)
+    dissent = labels_of(classifier, x) != labels_of(detector, x)
+    strong = np.ptp(detector(x), axis=1) > 1
+    assert 0 < (dissent & strong).sum() < dissent.sum()
+    np.testing.assert_array_equal(ensemble.detect(x).flagged, dissent & strong)
+    assert ensemble.thresholds.tolist() == [0, -1]

@@ -5,11 +5,14 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from helpers import behind, grey_images, python, random_linear
 
 import ssc_ensemble as ssc
+from ssc_ensemble.data.identity import pack_digests
 
 FIXTURES = Path(__file__).parent / "fixtures"
+X = np.arange(20 * 6 * 8).reshape(20, 6, 8, 1) ** 2 % 251
 REPLAY = """
 import sys, numpy as np, keras, ssc_ensemble
 ensemble = keras.saving.load_model(sys.argv[1] + "/guard.keras", safe_mode=True)
@@ -66,8 +69,32 @@ def test_format_1_still_opens():
     ensemble = keras.saving.load_model(FIXTURES / "ensemble-format-1.keras")
     stored = json.loads((FIXTURES / "ensemble-format-1.json").read_text())
     assert (ensemble.bounds, ensemble.class_names) == ((0, 255), ("cat", "dog", "émeu"))
-    x = np.arange(20 * 6 * 8).reshape(20, 6, 8, 1) ** 2 % 251
-    assert_same(stored, ensemble.detect(x))
+    assert_same(stored, ensemble.detect(X))
+    assert ensemble.trained_on is None
+
+
+def test_format_1_is_saved_again_as_format_2(tmp_path):
+    keras.saving.load_model(FIXTURES / "ensemble-format-1.keras").save(tmp_path / "new.keras")
+    ensemble = keras.saving.load_model(tmp_path / "new.keras")
+    assert (ensemble.get_config()["format_version"], ensemble.trained_on) == (2, None)
+    assert_same(json.loads((FIXTURES / "ensemble-format-1.json").read_text()), ensemble.detect(X))
+
+
+def test_format_2_still_opens():
+    ensemble = keras.saving.load_model(FIXTURES / "ensemble-format-2.keras")
+    assert (ensemble.min_margin, ensemble.trained_on) == (-1, pack_digests(X[:3] / 255))
+    assert_same(json.loads((FIXTURES / "ensemble-format-2.json").read_text()), ensemble.detect(X))
+
+
+def test_a_pixel_that_is_not_finite_is_flagged_by_predict_and_by_a_saved_model(tmp_path):
+    member = behind(random_linear()[0], keras.layers.Cropping2D(1), keras.layers.ZeroPadding2D(1))
+    ensemble, x = ssc.Ensemble(member, [], min_margin=0), grey_images(4)
+    x[1:, 0, 0, 0] = np.nan, np.inf, -np.inf  # where the member never looks
+    ensemble.export(tmp_path, verbose=False)
+    served = tf.saved_model.load(tmp_path)
+    for verdict in (ensemble.predict(x, verbose=0), served.serve(x)):
+        assert np.asarray(verdict["flagged"]).tolist() == [False, True, True, True]
+        assert (np.asarray(verdict["score"]) > 0).tolist() == [False, True, True, True]
 
 
 def test_a_later_format_is_refused(tmp_path):

@@ -1,13 +1,14 @@
 import keras
 import numpy as np
 import pytest
-from helpers import behind, stripes
+from helpers import behind, grey_images, labels_of, random_linear, stripes
 from keras import layers
 
 import ssc_ensemble as ssc
 from ssc_ensemble.models.graph import all_layers
 from ssc_ensemble.training import Schedule, fit, fit_adversarial_detector, fit_gradient_alignment
 from ssc_ensemble.training.cloning import fresh_copy
+from ssc_ensemble.training.detectors import DETECTORS, train_detector
 from ssc_ensemble.training.muon import ConvolutionMuon
 
 SHAPE = (12, 16, 3)
@@ -159,7 +160,7 @@ def test_protect_and_audit_the_models_that_users_have(build, bounds):
     ]
     assert not all(layer.kernel.numpy().any(axis=1).all() for layer in contrast)
     assert ssc.audit(
-        ensemble, x_test[:4], data.y_test[:4], 0.6 * (bounds[1] - bounds[0])
+        ensemble, x_test[:4], data.y_test[:4], 0.49 * (bounds[1] - bounds[0])
     ).success.all()
 
 
@@ -174,14 +175,37 @@ def test_a_fresh_copy_keeps_only_what_cannot_be_trained():
     assert not set(map(id, copy.weights)) & set(map(id, model.weights))
 
 
+def test_a_fresh_vgg_starts_near_the_identity_with_other_noise():
+    model = ssc.models.vgg(width=1 / 16)
+    old, new = (
+        [layer for layer in each.layers if isinstance(layer, layers.Conv2D)][1].kernel.numpy()
+        for each in (model, fresh_copy(model, 1))
+    )
+    np.testing.assert_allclose(new[1, 1], np.eye(4), atol=0.05)
+    assert (old != new).all()
+
+
+@pytest.mark.parametrize(
+    "first, side",
+    [(layers.Identity, 18), (lambda: layers.Reshape((12, 12, 1)), 12)]
+    + [(lambda: layers.Dense(1, trainable=False), 12)],
+)
+def test_the_network_grows_to_fit_the_tiles_unless_its_size_is_fixed(first, side):
+    body = [first(), layers.Flatten(), layers.Dense(2)]
+    model = keras.Sequential([keras.Input((12, 12, 1)), *body])
+    x, y = np.zeros((4, 12, 12, 1), "f4"), np.arange(4) % 2
+    detector = train_detector(DETECTORS["shuffle4"], model, x, y, Schedule(1))
+    assert detector.layers[-1].input_shape == (None, side, side, 1)
+
+
 def test_a_wrong_range_or_class_order_is_caught(classifier, digits):
     x, y = digits.x_train[:500], digits.y_train[:500]
-    for model, labels in [
-        (behind(classifier, layers.Rescaling(1 / 255)), y),
-        (classifier, (y + 1) % 10),
-        (classifier, np.where(y < 5, y, (y + 1) % 5 + 5)),
+    for model, labels, cause in [
+        (behind(classifier, layers.Rescaling(1 / 255)), y, r"bounds=\(0, 255\)"),
+        (classifier, (y + 1) % 10, "off by one"),
+        (classifier, np.where(y < 5, y, (y + 1) % 5 + 5), "class order"),
     ]:
-        with pytest.raises(ValueError, match="input range.*class order"):
+        with pytest.raises(ValueError, match=cause):
             ssc.protect(model, (x, labels))
 
 
@@ -218,3 +242,44 @@ def test_calibrate_sets_the_rate_for_a_pair(ensemble, digits):
     assert strict.detect(digits.x_test).flagged.sum() == 200
     with pytest.raises(ValueError, match="too few"):
         ssc.calibrate(ensemble, digits.x_test[:10], 0.02)
+
+
+def test_calibrate_meets_the_rate_where_the_members_often_disagree():
+    ensemble = ssc.Ensemble(random_linear()[0], [random_linear(seed=1)[0]])
+    x, fresh = (grey_images(2000, seed=seed, spread=0.5) for seed in (1, 2))
+    assert ensemble.detect(fresh).flagged.mean() > 0.5
+    tolerant = ssc.calibrate(ensemble, x, 0.05)
+    assert tolerant.detect(x).flagged.sum() == 100
+    assert 0.035 < tolerant.detect(fresh).flagged.mean() < 0.065
+
+
+def test_calibrate_says_when_the_rate_leaves_nothing_to_flag(caplog):
+    certain = [random_linear(seed=seed, scale=1e5)[0] for seed in (0, 1)]
+    ssc.calibrate(ssc.Ensemble(certain[0], certain[1:]), grey_images(100), 0.05)
+    assert "flags nothing" in caplog.text
+
+
+def test_protect_takes_a_rate_and_the_models_class_names(caplog):
+    model, x = random_linear()[0], grey_images(3000, spread=0.5)
+    y = labels_of(model, x)
+    data = ssc.Dataset(x, 2 - y, x[:0], y[:0], class_names=("c", "b", "a"))
+    barely = Schedule(1, learning_rate=1e-5)
+    ensemble = ssc.protect(
+        model, data, "reinit", schedule=barely, false_positive_rate=0.1, class_names=list("abc")
+    )
+    assert (ensemble.class_names, ensemble.min_margin < 0) == (("a", "b", "c"), True)
+    assert 0.07 < ensemble.detect(grey_images(2000, seed=2, spread=0.5)).flagged.mean() < 0.13
+    assert "no training images" not in caplog.text
+    ssc.protect(model, (x[y < 2], y[y < 2]), "reinit", schedule=barely, class_names=list("abc"))
+    assert "no training images of 'c'" in caplog.text
+
+
+def test_hardens_default_budget_scales_with_the_range():
+    data = ssc.load_dataset(stripes(60, (8, 8, 1)))
+    options = {"false_positive_rate": 0.2, "epochs": 1}
+    unit, wide = ssc.harden(data, 0.3, **options), ssc.harden(data, bounds=(0, 255), **options)
+    np.testing.assert_allclose(
+        wide.detect(255 * data.x_test).score, unit.detect(data.x_test).score, atol=1e-4
+    )
+    with pytest.raises(ValueError, match="grey level"):
+        ssc.harden(data, 8 / 255, bounds=(0, 255))

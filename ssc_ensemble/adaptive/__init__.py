@@ -1,8 +1,8 @@
 """The audit: attacks that know the defense."""
 
-from .result import AuditResult
+from .auditing import audit, audit_curve
+from .result import AuditResult, Stage
 from .square import square_attack
-from .stages import audit
 from .transfer import transfer_attack
 
-__all__ = ["AuditResult", "audit", "square_attack", "transfer_attack"]
+__all__ = ["AuditResult", "Stage", "audit", "audit_curve", "square_attack", "transfer_attack"]

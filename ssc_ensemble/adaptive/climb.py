@@ -7,11 +7,8 @@ import numpy as np
 
 from ..attacks.ball import Ball, lengths, per_image
 from ..common.checks import Array
-from .opponent import Ascent, wrong_margins
-
-# A margin this far above zero survives the rounding between the steering graph and the model.
-SAFE_MARGIN = 1e-4
-_MOMENTUM = 0.5
+from .budget import SAFE_MARGIN, AuditBudget
+from .rule import Ascent, best_margins
 
 
 class Attempt(NamedTuple):
@@ -26,46 +23,47 @@ class Attempt(NamedTuple):
 def climb(
     ascent: Ascent,
     ball: Ball,
+    budget: AuditBudget,
     steps: int,
     x: Array,
-    y: Array,
+    wanted: Array,
     targets: Array,
-    start: Array,
-    strides: Array,
+    start: Array | None = None,
+    step_sizes: Array | None = None,
     enough: float = SAFE_MARGIN,
 ) -> Attempt:
-    """Ascend with momentum. An image leaves the batch when any wrong class reaches `enough`.
+    """Ascend with momentum. An image leaves the batch when any wanted class reaches `enough`.
 
-    The step follows a cosine from `strides * eps` down to zero. Below that ceiling, each image's
+    The step follows a cosine from `step_sizes * eps` down to zero. Below that ceiling, each image's
     own step shrinks when its objective falls and grows back when it rises.
     """
-    best = Attempt(start.copy(), *np.full((3, len(x)), -np.inf))
+    x_adv: Array = x if start is None else start
+    velocity = np.zeros_like(x)
+    step_sizes = np.ones(len(x), np.float32) if step_sizes is None else step_sizes
+    best = Attempt(x_adv.copy(), *np.full((3, len(x)), -np.inf))
     active: Array = np.arange(len(x))
-    x_adv, velocity = start, np.zeros_like(x)
     pace: Array = np.ones(len(x), np.float32)
     previous = np.full(len(x), -np.inf)
     for step in range(steps + 1):
-        margins, objective, slope = (
-            value.numpy() for value in ascent(x_adv, targets, np.float32(step / steps))
-        )
-        margin = wrong_margins(margins, y).max(axis=1)
+        progress, images = step / steps, ball.snap(x, x_adv)
+        margins, objective, slope = ascent(images, targets, progress)
+        margin = best_margins(margins, wanted)
         better = margin > best.margin[active]
-        best.x_adv[active[better]], best.margin[active[better]] = x_adv[better], margin[better]
-        best.found_at[active[better]] = step / steps
+        best.x_adv[active[better]], best.margin[active[better]] = images[better], margin[better]
+        best.found_at[active[better]] = progress
         on_target = margins[np.arange(len(active)), targets]
         best.target_margin[active] = np.fmax(best.target_margin[active], on_target)
 
-        velocity = _MOMENTUM * velocity + slope / lengths(slope)
-        pace = np.where(objective > previous, 1.3 * pace, 0.7 * pace).clip(0.25, 1)
-        previous = objective
+        velocity = budget.momentum * velocity + slope / lengths(slope)
+        pace *= np.where(objective > previous, budget.step_growth, budget.step_shrinkage)
+        pace, previous = pace.clip(budget.smallest_step, 1), objective
         going = ~(margin > enough)
         if step == steps or not going.any():
             break
         if not going.all():
-            state = active, x, y, targets, x_adv, velocity, pace, previous
-            active, x, y, targets, x_adv, velocity, pace, previous = (a[going] for a in state)
-        ceiling = strides[active] * ball.eps * (1 + math.cos(math.pi * step / steps)) / 2
-        x_adv = ball.project(
-            x, x_adv + per_image(ceiling * pace, x) * ball.steepest(x_adv, velocity)
-        )
+            state = active, x, wanted, targets, x_adv, velocity, pace, previous
+            active, x, wanted, targets, x_adv, velocity, pace, previous = (a[going] for a in state)
+        ceiling = step_sizes[active] * ball.eps * (1 + math.cos(math.pi * progress)) / 2
+        change = per_image(ceiling * pace, x) * ball.steepest(x_adv, velocity)
+        x_adv = ball.project(x, x_adv + change)
     return best

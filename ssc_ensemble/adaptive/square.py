@@ -10,16 +10,13 @@ from numpy.typing import ArrayLike
 from ..attacks.ball import Ball, lengths
 from ..common.batches import map_batches
 from ..common.checks import Array, Bounds, check_count
-from .climb import SAFE_MARGIN, Attempt
-from .ledger import Ledger
-from .opponent import Opponent, confront, wrong_margins
+from .budget import SAFE_MARGIN, AuditBudget
+from .climb import Attempt
+from .result import Stage
+from .rule import AcceptRule, best_margins, prepare_attack, wanted_classes
+from .state import AuditState
 
-_SHORT_QUERIES = 150
-_LONG_QUERIES = 5000
-_KEEPS_UP = 0.1  # in units of the logits' spread
-_REACH = 10  # the most that a long search is expected to add, in short searches' gains
-_PAYS = 0.002  # of the standing images
-# The squares' area halves at each of these shares of the run.
+# The paper's schedule: the squares' area halves at each of these shares of the run.
 _HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)
 
 
@@ -27,70 +24,84 @@ def square_attack(
     model: keras.Model,
     x: ArrayLike,
     y: ArrayLike | None = None,
-    eps: float = 0.3,
-    queries: int = _LONG_QUERIES,
+    eps: float | None = None,
+    queries: int = AuditBudget.long_queries,
     *,
     norm: float | str = "inf",
     bounds: Bounds | None = None,
     seed: int = 0,
 ) -> Array:
     """Square search alone, on a model or an Ensemble: the best image found for each of `x`."""
-    opponent, images, labels, ball = confront(model, x, y, eps, norm, bounds)
-    run = partial(_search, opponent, ball, check_count("queries", queries))
+    rule, images, labels, ball = prepare_attack(model, x, y, eps, norm, bounds)
+    ball.warn_if_too_small("Square", images)
+    run = partial(_search, rule, ball, check_count("queries", queries))
     seeds = np.random.default_rng(seed).integers(2**32, size=len(images))
-    return map_batches(
-        run, images, labels, seeds, batch_size=opponent.batch_size, description="square"
-    )[0]
+    wanted, size = wanted_classes(labels, rule.classes), rule.batch_size
+    return map_batches(run, images, wanted, seeds, batch_size=size, description="square")[0]
 
 
-def square_search(
-    ledger: Ledger, opponent: Opponent, clean: Array, blind: Array, effort: float
-) -> None:
-    """A short search on every standing image, and a long one where gradients seem to fail.
+def square_search(state: AuditState, clean: Array, blind: Array) -> Array:
+    """A short search on a sample, and more wherever gradients seem to fail.
 
-    On a model with honest gradients, a short search ends far behind the gradient stages. The
-    images on which it keeps up get the long search, and if that pays, so do all the others.
+    On a model with honest gradients, a short search ends far behind the gradient stages. If it
+    keeps up on the sample, every image gets one. The images on which it keeps up get the long
+    search, and if that pays, so do all the others.
+    Returns the images whose margin never moved.
     """
+    budget = state.budget
 
-    def search(chosen: Array, queries: int, effort: float = effort) -> Array:
+    def search(chosen: Array, queries: int) -> Array:
         """Return the margins reached."""
         margins = np.full(len(chosen), -np.inf)
-        if len(images := np.flatnonzero(chosen & ledger.standing)):
-            run = partial(_search, opponent, ledger.ball, math.ceil(queries * effort))
-            result = ledger.attempt(
-                "square", run, images, ledger.random.integers(2**32, size=len(images))
-            )
+        if len(images := np.flatnonzero(chosen & state.pending)):
+            run = partial(_search, state.rule, state.ball, queries)
+            result = state.attempt(Stage.SQUARE, run, images, state.seeds(len(images)))
             margins[images] = result.margin
-            if queries == _LONG_QUERIES:
-                ledger.note_late_successes("square", images, result)
+            if queries != budget.scaled(budget.short_queries):
+                state.note_late_successes(Stage.SQUARE, images, result)
         return margins
 
-    standing, by_gradients = ledger.standing, ledger.best_margin.copy()
-    reached = search(standing, _SHORT_QUERIES)
-    gains = reached - wrong_margins(clean, ledger.y).max(axis=1)
+    pending, start = state.pending, best_margins(clean, state.wanted)
+    with np.errstate(invalid="ignore"):  # an image with no wanted class has no margin
+        by_gradients = np.fmax(state.best_margin - start, 0)
+        sample = pending & (blind | _least(-state.best_margin, pending, budget.square_sample))
+        sample |= _least(by_gradients, pending, budget.square_sample)
+        reached = search(sample, budget.scaled(budget.short_queries))
+        if np.any(sample & (reached - start >= budget.keeps_up * by_gradients)):
+            reached = np.fmax(reached, search(~sample, budget.scaled(budget.short_queries)))
+        gains = reached - start
     # With more effort, the short search leaves less for the long one to add.
-    in_reach = -reached <= _REACH / max(effort, 1) * gains
-    suspect = in_reach & (blind | (reached > by_gradients - _KEEPS_UP))
-    search(suspect, _LONG_QUERIES)
-    if (standing & ~ledger.standing).sum() > _PAYS * standing.sum():
-        search(~suspect, _LONG_QUERIES, min(effort, 1))  # extra effort is for the suspects
+    in_reach = -reached <= budget.square_reach / max(budget.effort, 1) * gains
+    suspect = in_reach & (gains >= budget.keeps_up * by_gradients)
+    search(suspect, budget.scaled(budget.long_queries))
+    flat = pending & (np.abs(gains) < SAFE_MARGIN)
+    if (pending & ~state.standing).sum() > budget.paying_share * pending.sum():
+        # Extra effort is for the suspects.
+        search(~suspect & ~flat, min(budget.long_queries, budget.scaled(budget.long_queries)))
+    return flat
+
+
+def _least(values: Array, among: Array, count: int) -> Array:
+    """Marks the `count` smallest values `among` those marked."""
+    return among & (np.where(among, values, np.inf).argsort(kind="stable").argsort() < count)
 
 
 def _search(
-    opponent: Opponent, ball: Ball, queries: int, x: Array, y: Array, seeds: Array
+    rule: AcceptRule, ball: Ball, queries: int, x: Array, wanted: Array, seeds: Array
 ) -> Attempt:
     random, shape = np.random.default_rng(seeds), x.shape[1:]
     x = x.reshape(len(x), *{1: (1, -1, 1), 2: (*shape, 1)}.get(len(shape), (*shape[:2], -1)))
     count, height, width, channels = x.shape
 
-    def margin_of(images: Array, labels: Array) -> Array:
-        return wrong_margins(opponent.margins(images.reshape(-1, *shape)), labels).max(axis=1)
+    def margin_of(images: Array, rows: Array) -> Array:
+        snapped = ball.snap(x[rows], images).reshape(-1, *shape)
+        return best_margins(rule.margins(snapped), wanted[rows])
 
     stripes = _signs(random, (count, 1, width, channels)).repeat(height, axis=1)
     x_adv = ball.project(
         x, x + ball.eps * (stripes / lengths(stripes) if ball.norm == 2 else stripes)
     )
-    margin, found_at = margin_of(x_adv, y), np.zeros(count)
+    margin, found_at = margin_of(x_adv, np.arange(count)), np.zeros(count)
     propose = _move_mass if ball.norm == 2 else _flip_square
     for query in range(1, queries):
         (active,) = (~(margin > SAFE_MARGIN)).nonzero()
@@ -99,7 +110,7 @@ def _search(
         area = 0.8 * height * width / 2 ** np.searchsorted(_HALVINGS, query / queries)
         size = np.clip(round(math.sqrt(area)), 1, (height, width))
         proposal = propose(ball, x[active], x_adv[active], size, random)
-        new_margin = margin_of(proposal, y[active])
+        new_margin = margin_of(proposal, active)
         # Equal margins are accepted too, to cross the plateaus of a model that rounds.
         better = new_margin >= margin[active]
         x_adv[active[better]], margin[active[better]] = proposal[better], new_margin[better]
@@ -126,12 +137,10 @@ def _move_mass(
     giver, taker = _window(x, size, random), _window(x, size, random)
     bump = np.outer(*(np.hanning(side + 2)[1:-1] for side in size)).astype(np.float32)[..., None]
     bump = bump * _signs(random, (len(x), 1, 1, x.shape[-1]))
-    # Gentle moves as well as bold ones, so that the search can settle.
-    boldness = np.float32(random.random() ** 2)
-    square = boldness * bump / lengths(bump) + (1 - boldness) * change[taker] / lengths(
-        change[taker]
-    )
-    change[giver] *= 1 - boldness
+    # Small moves as well as large ones, so that the search can settle.
+    share = np.float32(random.random() ** 2)
+    square = share * bump / lengths(bump) + (1 - share) * change[taker] / lengths(change[taker])
+    change[giver] *= 1 - share
     change[taker] = 0
     unspent = np.sqrt(np.maximum(ball.eps**2 - lengths(change) ** 2, 0))
     change[taker] = unspent * square / lengths(square)

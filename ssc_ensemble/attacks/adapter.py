@@ -1,5 +1,6 @@
 """The one place where attacks meet a Keras model: logits, labels, bounds and batches."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -11,14 +12,18 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from ..common.batches import map_batches
-from ..common.checks import Array, Bounds, check_bounds, check_images, check_labels
+from ..common.checks import Array, Bounds, check_bounds, check_images, check_labels, check_targets
 from ..models.graph import Graph, Tensor, flatten, whole
-from ..models.interface import Head, never_alone, probe_images, read_head, shaped_for
+from ..models.interface import Head, never_alone, only_output, probe_images, read_head, shaped_for
+from ..models.joining import as_predicted
+from .losses import rival_log_odds
 from .rewrite import rewrite
 
 CLASSES = tf.TensorSpec([None], tf.int64)
 NUMBERS = tf.TensorSpec([None], tf.float32)
 _PASS_THROUGH_OPS = ("Identity", "Cast", "Reshape", "Squeeze")
+_ROUNDING = 1e-6  # of the largest pixel value
+log = logging.getLogger(__name__)
 
 
 class Network:
@@ -30,7 +35,7 @@ class Network:
                 "attacks need Keras's TensorFlow backend: set KERAS_BACKEND=tensorflow"
             )
         probes = shaped_for(model, probe_images(shape, bounds))
-        outputs = model(tf.constant(probes), training=False)
+        outputs = only_output(model(tf.constant(probes), training=False))
         self.model = model
         self.head = read_head(outputs)
         self.images = tf.TensorSpec([None, *shape], tf.float32)
@@ -42,15 +47,16 @@ class Network:
         agrees = _close(self.head, cheap(self.probes), outputs[:2])
         self.graph = cheap if agrees else whole(model)
 
-    def logits(self, images: Tensor, graph: Graph | None = None) -> Tensor:
-        """Logits inside a traced function, read from before any final softmax or sigmoid."""
-        return never_alone(partial(self._logits, graph or self.graph), images)
+    def logits(self, images: Tensor) -> Tensor:
+        """Logits inside a traced function."""
+        return never_alone(lambda batch: self.logits_in(self.outputs(batch)), images)
 
-    def _logits(self, graph: Graph, images: Tensor) -> Tensor:
-        outputs = graph(tf.reshape(images, [-1, *self._model_shape]))
-        source = outputs
-        while source.op.type in _PASS_THROUGH_OPS:
-            source = source.op.inputs[0]
+    def outputs(self, images: Tensor, graph: Graph | None = None) -> Tensor:
+        return only_output((graph or self.graph)(tf.reshape(images, [-1, *self._model_shape])))
+
+    def logits_in(self, outputs: Tensor) -> Tensor:
+        """The logits behind traced `outputs`, read from before any final softmax or sigmoid."""
+        source = origin(outputs)
         if source.op.type in ("Softmax", "Sigmoid"):
             return Head(self.head.units, probabilities=False).logits(source.op.inputs[0])
         return self.head.logits(outputs)
@@ -78,13 +84,28 @@ class Task:
     targeted: bool
     bounds: Bounds
 
-    def run(self, name: str, attack: Callable[..., Any], *extra: Array) -> Array:
-        """Apply `attack(x, classes, *extra)` to every batch."""
+    def run(self, name: str, attack: Callable[..., Any], *start: Array) -> Array:
+        """Apply `attack(x, classes)`, or `attack(x, classes, start)`, to every batch."""
         if not len(self.x):
             return self.x.copy()
         size = self.network.batch_size
-        x_adv = map_batches(attack, self.x, self.classes, *extra, batch_size=size, description=name)
-        return np.clip(np.asarray(x_adv), *self.bounds)
+        x_adv = map_batches(attack, self.x, self.classes, *start, batch_size=size, description=name)
+        x_adv = np.clip(np.asarray(x_adv), *self.bounds)
+        # Only an image that went nowhere can have had no gradient, so the rest cost nothing.
+        change = np.abs(x_adv - (start[0] if start else self.x)).reshape(len(x_adv), -1).max(axis=1)
+        if (stuck := ~(change > _ROUNDING * max(map(abs, self.bounds)))).any():
+            slopes = self.loss_gradient(np.nan_to_num(x_adv[stuck]), self.classes[stuck])
+            warn_of_zero_gradients(name, slopes, len(x_adv))
+        return x_adv
+
+    def loss_gradient(self, images: Array, classes: Array) -> Array:
+        def slope(images: Tensor, classes: Tensor) -> Tensor:
+            return gradient(rival_log_odds(classes, self.network.logits(images)), images)
+
+        ascent, size = trace(slope, self.network.images, CLASSES), self.network.batch_size
+        return np.array(
+            map_batches(ascent, images, classes, batch_size=size, description="gradient")
+        )
 
     def keep_successes(self, x_adv: Array) -> Array:
         """Put back the original wherever the real model is not fooled."""
@@ -93,21 +114,38 @@ class Task:
         return x_adv
 
 
+def origin(tensor: Tensor) -> Tensor:
+    """A traced tensor as it was before any change of only its shape or precision."""
+    while tensor.op.type in _PASS_THROUGH_OPS and tensor.dtype.is_floating:
+        tensor = tensor.op.inputs[0]
+    return tensor
+
+
 def prepare(
     model: keras.Model, x: ArrayLike, y: ArrayLike | None, target: ArrayLike | None, bounds: Bounds
 ) -> Task:
     bounds = check_bounds(bounds)
     images = check_images(x, bounds)
+    model = as_predicted(model, images.shape[1:])
     shaped_for(model, images)
     network = Network(model, images.shape[1:], bounds)
     count, known = len(images), network.head.classes
     labels = None if y is None else check_labels(y, count, known)
-    if target is not None:
-        targets = np.full(count, target) if np.ndim(target) == 0 else target
-        return Task(network, images, check_labels(targets, count, known, "target"), True, bounds)
+    if (targets := check_targets(target, count, known)) is not None:
+        return Task(network, images, targets, True, bounds)
     return Task(
         network, images, network.predict(images) if labels is None else labels, False, bounds
     )
+
+
+def warn_of_zero_gradients(name: str, slopes: Array, total: int) -> None:
+    """Zeros in some pixels are ordinary. An image with nothing else cannot be attacked."""
+    if blind := np.sum(~(np.abs(slopes) > 0).any(axis=tuple(range(1, slopes.ndim)))):
+        log.warning(
+            "%s: zero gradients on %d of %d images. An attack that fails there shows nothing "
+            "about the model; `audit` does not rely on gradients.",
+            *(name, blind, total),
+        )
 
 
 def trace(function: Callable[..., Any], *specs: Any) -> Callable[..., Any]:
@@ -120,6 +158,10 @@ def trace(function: Callable[..., Any], *specs: Any) -> Callable[..., Any]:
 def gradient(value: Tensor, images: Tensor, weights: Tensor | None = None) -> Tensor:
     """The gradient of the weighted sum of `value`, inside a traced function."""
     (slope,) = tf.gradients(value, images, weights)
+    return require_gradient(slope)
+
+
+def require_gradient(slope: Tensor | None) -> Tensor:
     if slope is None:
         raise ValueError(
             "the model has no gradient with respect to its input, so this attack cannot run; "

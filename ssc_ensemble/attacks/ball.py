@@ -1,25 +1,39 @@
 """The set of images that an attacker may choose from."""
 
+import logging
 import math
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from ..common.checks import Array, Bounds, check_bounds, check_norm, check_number
+from ..common.budget import budget_or_default, too_small
+from ..common.checks import Array, Bounds, check_bounds, check_norm
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Ball:
-    """Images within `eps` of the original, in the L2 or L-infinity norm, and inside `bounds`."""
+    """Images within `eps` of the original, in the L2 or L-infinity norm, and inside `bounds`.
+
+    With `whole_numbers`, the model takes integer pixels, and only those are images.
+    """
 
     eps: float
     norm: float
     bounds: Bounds
+    whole_numbers: bool = False
 
     @classmethod
-    def checked(cls, eps: float, norm: float | str, bounds: Bounds) -> Self:
-        return cls(check_number("eps", eps), check_norm(norm), check_bounds(bounds))
+    def checked(cls, eps: float | None, norm: float | str, bounds: Bounds) -> Self:
+        bounds = check_bounds(bounds)
+        return cls(budget_or_default(eps, bounds), check_norm(norm), bounds)
+
+    def warn_if_too_small(self, attack: str, x: Array) -> None:
+        """An attack may be one point of a sweep, so unlike an audit it goes on."""
+        if problem := too_small(self.eps, self.bounds, self.norm, math.prod(x.shape[1:])):
+            log.warning("%s: %s", attack, problem)
 
     def project(self, x: Array, x_adv: Array) -> Array:
         change = np.clip(x_adv, *self.bounds) - x
@@ -28,6 +42,14 @@ class Ball:
         else:
             np.clip(change, -self.eps, self.eps, out=change)
         return np.clip(x + change, *self.bounds)
+
+    def snap(self, x: Array, x_adv: Array) -> Array:
+        """An image in the ball near the point `x_adv`. The model would round down, out of it."""
+        if not self.whole_numbers:
+            return x_adv
+        if self.norm == 2:
+            return x.round() + np.trunc(x_adv - x.round())
+        return np.clip(x_adv.round(), np.ceil(x - self.eps), np.floor(x + self.eps))
 
     def steepest(self, x_adv: Array, gradient: Array) -> Array:
         """The unit step that gains most along `gradient`."""

@@ -1,23 +1,26 @@
-"""FGSM, BIM and PGD: cleverhans's step and projection, compiled together with the gradient."""
+"""FGSM, BIM and PGD: cleverhans's `fast_gradient_method` and projection, traced as one step."""
+
+from unittest.mock import patch
 
 import keras
 import numpy as np
 import tensorflow as tf
-from cleverhans.tf2.utils import clip_eta, optimize_linear
+from cleverhans.tf2.attacks import fast_gradient_method as cleverhans_fgm
+from cleverhans.tf2.utils import clip_eta, compute_gradient
 from numpy.typing import ArrayLike
 
-from ..common.batches import map_batches
 from ..common.checks import UNIT_RANGE, Array, Bounds, check_count, check_number
 from ..models.graph import Tensor
-from .adapter import CLASSES, Task, gradient, prepare, trace
+from .adapter import CLASSES, Task, prepare, require_gradient, trace, warn_of_zero_gradients
 from .ball import Ball
+from .losses import rival_log_odds
 
 
 def fgsm(
     model: keras.Model,
     x: ArrayLike,
     y: ArrayLike | None = None,
-    eps: float = 0.3,
+    eps: float | None = None,
     *,
     target: ArrayLike | None = None,
     norm: float | str = "inf",
@@ -26,14 +29,14 @@ def fgsm(
     """One step of size `eps` up the loss (Goodfellow et al. 2015)."""
     ball = Ball.checked(eps, norm, bounds)
     task = prepare(model, x, y, target, bounds)
-    return _iterate("FGSM", task, task.x, ball, steps=1, step_size=eps)
+    return _iterate("FGSM", task, task.x, ball, steps=1, step_size=ball.eps)
 
 
 def bim(
     model: keras.Model,
     x: ArrayLike,
     y: ArrayLike | None = None,
-    eps: float = 0.3,
+    eps: float | None = None,
     steps: int = 50,
     step_size: float | None = None,
     *,
@@ -51,7 +54,7 @@ def pgd(
     model: keras.Model,
     x: ArrayLike,
     y: ArrayLike | None = None,
-    eps: float = 0.3,
+    eps: float | None = None,
     steps: int = 50,
     step_size: float | None = None,
     seed: int = 0,
@@ -72,33 +75,34 @@ def loss_gradient(
 ) -> Array:
     """The direction, for each pixel, in which cross-entropy rises: a gradient map."""
     task = prepare(model, x, y, None, bounds)
-    ascent = trace(lambda *batch: _ascent(task, *batch), task.network.images, CLASSES)
-    size = task.network.batch_size
-    return np.array(
-        map_batches(ascent, task.x, task.classes, batch_size=size, description="gradient")
-    )
-
-
-def _ascent(task: Task, images: Tensor, classes: Tensor) -> Tensor:
-    """Cross-entropy's gradient divided by 1 - p, so that it survives confident logits."""
-    logits = task.network.logits(images)
-    chosen = tf.one_hot(classes, task.network.head.classes)
-    weights = tf.nn.softmax(tf.where(chosen > 0, -np.inf, logits)) - chosen
-    return gradient(logits, images, -weights if task.targeted else weights)
+    slopes = task.loss_gradient(task.x, task.classes)
+    warn_of_zero_gradients("The loss", slopes, len(slopes))
+    return slopes
 
 
 def _iterate(
     name: str, task: Task, start: Array, ball: Ball, steps: int, step_size: float | None
 ) -> Array:
     check_count("steps", steps)
+    ball.warn_if_too_small(name, task.x)
     size = check_number("step_size", 2.5 * ball.eps / steps if step_size is None else step_size)
 
     def advance(x: Tensor, classes: Tensor, x_adv: Tensor) -> Tensor:
-        x_adv += optimize_linear(_ascent(task, x_adv, classes), size, ball.norm)
-        x_adv = tf.clip_by_value(x_adv, *ball.bounds)
+        x_adv = cleverhans_fgm.fast_gradient_method(
+            task.network.logits,
+            x_adv,
+            size,
+            ball.norm,
+            loss_fn=rival_log_odds,
+            clip_min=ball.bounds[0],
+            clip_max=ball.bounds[1],
+            y=classes,
+            targeted=task.targeted,
+        )
         return tf.clip_by_value(x + clip_eta(x_adv - x, ball.norm, ball.eps), *ball.bounds)
 
-    step = trace(advance, task.network.images, CLASSES, task.network.images)
+    with patch.object(cleverhans_fgm, "compute_gradient", _inlined_gradient):
+        step = trace(advance, task.network.images, CLASSES, task.network.images)
 
     def attack(*batch: Array) -> Tensor:
         x, classes, x_adv = map(tf.constant, batch)
@@ -107,3 +111,8 @@ def _iterate(
         return x_adv
 
     return task.run(name, attack, start)
+
+
+def _inlined_gradient(*arguments: object) -> Tensor:
+    """cleverhans's gradient, without the global `tf.function` that retraces for every model."""
+    return require_gradient(compute_gradient.python_function(*arguments))

@@ -62,6 +62,14 @@ def check_labels(y: ArrayLike, count: int, classes: int | None = None, name: str
     return labels
 
 
+def check_targets(target: ArrayLike | None, count: int, classes: int) -> Array | None:
+    """A target class for each image, from one for all or from labels. None stays None."""
+    if target is None:
+        return None
+    targets = np.full(count, target) if np.ndim(target) == 0 else target
+    return check_labels(targets, count, classes, "target")
+
+
 def check_number(name: str, value: float, low: float = 0.0, high: float = np.inf) -> float:
     """A finite number in [low, high]."""
     if not isinstance(value, int | float | np.number):

@@ -1,43 +1,64 @@
 """Arrays as people save them: any usual scale, axis order and label form."""
 
+import itertools
 import math
-import zipfile
-import zlib
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..common.checks import Array, Bounds, check_labels
-from .dataset import Shape, Split, check_decoded_size
+from .sources import Example, Needs, Shape, Split, check_decoded_size
 
 _CHANNEL_COUNTS = (1, 3, 4)
 _SURELY_BYTES = 32  # floats that reach this far cannot be an overshoot of [0, 1]
-_KEYS = {
-    "train": [
-        ("x_train", "y_train"),
-        ("train_images", "train_labels"),
-        ("x", "y"),
-        ("images", "labels"),
-    ],
-    "test": [("x_test", "y_test"), ("test_images", "test_labels")],
-}
+_VALUES_AT_ONCE = 2**20
 
 
-def read_split(x: ArrayLike, y: ArrayLike, shape: Shape | None, bounds: Bounds) -> Split:
-    images = np.asarray(x)
-    if images.dtype.kind not in "biuf":
-        raise ValueError(f"images must be numbers, got dtype {images.dtype}")
-    if not images.size:
+@dataclass(frozen=True)
+class Rows:
+    """An array that is read a few rows at a time, so that it is never copied whole."""
+
+    shape: Shape
+    dtype: np.dtype
+    batches: Callable[[], Iterator[Array]]
+
+    @classmethod
+    def of(cls, x: ArrayLike) -> Self:
+        array = np.asarray(x)
+        return cls(array.shape, array.dtype, lambda: (array[s] for s in batch_spans(array.shape)))
+
+
+def batch_spans(shape: Shape) -> Iterator[slice]:
+    step = math.ceil(_VALUES_AT_ONCE / math.prod(shape[1:]))
+    return (slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step))
+
+
+def read_split(name: str, x: Rows, y: ArrayLike, needs: Needs) -> Split:
+    if x.dtype.kind not in "biuf":
+        raise ValueError(f"images must be numbers, got dtype {x.dtype}")
+    if not math.prod(x.shape):
         raise ValueError("there are no images")
-    check_decoded_size(images.size, "x")
-    images = _unit_scale(_channels_last(images, shape), bounds)
-    if shape and images.shape[-1] == 1 and shape[-1] == 3:
-        images = images.repeat(3, axis=-1)
-    if shape and images.shape[1:] != shape:
-        raise ValueError(f"the images have shape {images.shape[1:]}, but the model takes {shape}")
-    return images, check_labels(y, len(images))
+    axis, stored = _channel_axis(x.shape, needs)
+    shape = _coloured(stored, needs)
+    if not needs.fits(shape):
+        raise ValueError(f"the images have shape {shape}, but the model takes {needs.shape}")
+    labels = check_labels(y, x.shape[0])
+    start, span = _scale(x, needs.bounds)
+
+    def unit_scaled(batch: Array) -> Array:
+        images = np.moveaxis(batch, axis, -1).reshape(-1, *stored).astype(np.float32, order="C")
+        images -= start
+        images /= span
+        return np.broadcast_to(images.clip(0, 1, out=images), (len(images), *shape))
+
+    def examples() -> Iterator[Example]:
+        images = itertools.chain.from_iterable(map(unit_scaled, x.batches()))
+        return zip(images, labels.tolist(), strict=True)
+
+    return Split(name, len(labels), shape, examples)
 
 
 def read_tf_dataset(dataset: Any) -> tuple[Array, Array]:
@@ -65,83 +86,30 @@ def read_tf_dataset(dataset: Any) -> tuple[Array, Array]:
     return np.concatenate(images), np.concatenate(labels)
 
 
-def read_npz(
-    path: Path, shape: Shape | None, bounds: Bounds
-) -> tuple[Split | None, Split | None, list[str] | None]:
-    """The training split, the test split and the class names that the file holds."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return _read_archive(archive, shape, bounds)
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+def _channel_axis(shape: Shape, needs: Needs) -> tuple[int, Shape]:
+    """Which axis of a batch holds the channels, and one image's shape once they are last."""
+    if len(shape) == 3:
+        return -1, (*shape[1:], 1)
+    if len(shape) != 4:
         raise ValueError(
-            f"{path}: the file is truncated, corrupt or not an .npz ({error})"
-        ) from error
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{path}: {error}") from error
-
-
-def _read_archive(
-    archive: zipfile.ZipFile, shape: Shape | None, bounds: Bounds
-) -> tuple[Split | None, Split | None, list[str] | None]:
-    entries = {name.lower().removesuffix(".npy"): name for name in archive.namelist()}
-    if len(entries) != len(archive.namelist()):
-        raise ValueError("two keys differ only in letter case; keep one of them")
-    found = {}
-    for split, spellings in _KEYS.items():
-        present = [pair for pair in spellings if entries.keys() & set(pair)]
-        if len(present) > 1:
-            raise ValueError(f"both {present[0]} and {present[1]} could be the {split} split")
-        if present and (missing := set(present[0]) - entries.keys()):
-            raise ValueError(f"the key {missing.pop()} is missing")
-        if present:
-            found[split] = present[0]
-    if not found:
-        raise ValueError(
-            f"expected the keys x_train, y_train, x_test, y_test or x, y; found {sorted(entries)}"
+            f"images must have 3 or 4 axes, (N, height, width[, channels]); got {shape}"
         )
-    used = [key for key in (*sum(found.values(), ()), "class_names") if key in entries]
-    check_decoded_size(
-        sum(_declared_size(archive, entries[key]) for key in used), "its header says"
-    )
-
-    def read(key: str) -> Array:
-        with archive.open(entries[key]) as file:
-            return np.lib.format.read_array(file, allow_pickle=False)
-
-    splits = {split: read_split(read(x), read(y), shape, bounds) for split, (x, y) in found.items()}
-    names = read("class_names").astype(str).tolist() if "class_names" in entries else None
-    return splits.get("train"), splits.get("test"), names
-
-
-def _declared_size(archive: zipfile.ZipFile, name: str) -> int:
-    """An array's size in float32 values, from its header alone."""
-    with archive.open(name) as file:
-        old = np.lib.format.read_magic(file) == (1, 0)
-        read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-        shape, _, dtype = read(file)
-    if dtype.hasobject:
-        raise ValueError(f"{name} holds pickled Python objects, which are never loaded")
-    return math.prod(shape) * (1 if dtype.kind in "biuf" else dtype.itemsize)
-
-
-def _channels_last(images: Array, shape: Shape | None) -> Array:
-    if images.ndim == 3:
-        return images[..., None]
-    if images.ndim != 4:
-        raise ValueError(
-            f"images must have 3 or 4 axes, (N, height, width[, channels]); got {images.shape}"
-        )
-    readings = [images, np.moveaxis(images, 1, -1)]
-    fitting = [reading for reading in readings if reading.shape[1:] == shape]
-    fitting = fitting or [reading for reading in readings if reading.shape[-1] in _CHANNEL_COUNTS]
+    readings = [(-1, shape[1:]), (1, (*shape[2:], shape[1]))]
+    usual = [reading for reading in readings if reading[1][-1] in _CHANNEL_COUNTS]
+    fitting = [r for r in readings if needs.shape[-1] and needs.fits(r[1])] or usual
     if len(fitting) != 1:
-        raise ValueError(f"it is ambiguous which axis of {images.shape} holds the channels")
+        raise ValueError(f"it is ambiguous which axis of {shape} holds the channels")
     return fitting[0]
 
 
-def _unit_scale(images: Array, bounds: Bounds) -> Array:
-    low, high = float(images.min()), float(images.max())
-    whole = images.dtype.kind in "iu"
+def _coloured(shape: Shape, needs: Needs) -> Shape:
+    return (*shape[:2], 3) if (shape[-1], needs.shape[-1]) == (1, 3) else shape
+
+
+def _scale(x: Rows, bounds: Bounds) -> tuple[float, float]:
+    """The value of black, and how far above it white is."""
+    extremes = np.array([(batch.min(), batch.max()) for batch in x.batches()], float)
+    low, high, whole = extremes.min(), extremes.max(), x.dtype.kind in "iu"
     if not np.isfinite([low, high]).all():
         raise ValueError("the images contain NaN or infinite pixels")
     if whole and (low, high) == (0, 1):
@@ -150,17 +118,12 @@ def _unit_scale(images: Array, bounds: Bounds) -> Array:
             "save them as floats in 0-1, or as 0-255"
         )
     if low >= 0 and high <= 1 + 1e-6 and not whole:
-        start, span = 0.0, 1.0
-    elif low >= 0 and high <= 255 + 1e-4 and (whole or high >= _SURELY_BYTES):
-        start, span = 0.0, 255.0
-    elif bounds[0] <= low and high <= bounds[1]:
-        start, span = bounds[0], bounds[1] - bounds[0]
-    else:
-        raise ValueError(
-            f"the pixels run from {low:g} to {high:g}, so their scale is ambiguous; "
-            "save them in 0-1 or 0-255"
-        )
-    scaled = images.astype(np.float32, order="C")
-    scaled -= start
-    scaled /= span
-    return scaled.clip(0, 1, out=scaled)
+        return 0.0, 1.0
+    if low >= 0 and high <= 255 + 1e-4 and (whole or high >= _SURELY_BYTES):
+        return 0.0, 255.0
+    if bounds[0] <= low and high <= bounds[1]:
+        return bounds[0], bounds[1] - bounds[0]
+    raise ValueError(
+        f"the pixels run from {low:g} to {high:g}, so their scale is ambiguous; "
+        "save them in 0-1 or 0-255"
+    )

@@ -1,22 +1,22 @@
 """Datasets from tensorflow-datasets."""
 
-import math
 import os
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import requests
 
-from .dataset import Shape, Split, check_decoded_size
 from .images import fit_image
+from .reading import some_of
+from .sources import TEST_WORDS, TRAIN_WORDS, Example, Needs, Source, Split, ask_for_shape
 
 _SECONDS_TO_REACH_THE_HOST = 4
 
 
-def read_catalog(name: str, shape: Shape | None) -> tuple[Split | None, Split | None, list[str]]:
-    """The training split, the test split and the class names: prepared, or else downloaded."""
+def read_catalog(name: str, needs: Needs) -> Source:
+    """The prepared copy, or else the download."""
     import tensorflow_datasets as tfds
 
     remedy = f"put {name}.npz in a folder and name that folder in SSC_ENSEMBLE_DATA"
@@ -44,27 +44,29 @@ def read_catalog(name: str, shape: Shape | None) -> tuple[Split | None, Split | 
         except (OSError, tfds.download.DownloadError) as error:
             raise FileNotFoundError(f"the download of {name} failed ({error}); {remedy}") from error
 
-    size = shape or image.shape
-    if None in size:
-        raise ValueError(f"{name} has images of many sizes; pass shape=(height, width, channels)")
+    shape = tuple(needed or own for needed, own in zip(needs.shape, image.shape, strict=True))
+    if None in shape:
+        raise ValueError(f"{name} has images of many sizes; {ask_for_shape()}")
     splits = builder.info.splits
-    check_decoded_size(splits.total_num_examples * math.prod(size), name)
 
-    def read(split: str) -> Split | None:
-        if split not in splits:
-            return None
-        images = np.empty((splits[split].num_examples, *size), np.float32)
-        labels = np.empty(len(images), np.int64)
-        examples = builder.as_dataset(split=split).as_numpy_iterator()
-        for index, example in enumerate(examples):
-            images[index], labels[index] = fit_image(example[keys[0]], shape), example[keys[1]]
+    def labelled(split: str) -> Split | None:
+        def examples() -> Iterator[Example]:
+            for example in builder.as_dataset(split=split).as_numpy_iterator():
+                yield fit_image(example[keys[0]], shape, needs.resize), int(example[keys[1]])
+
         # A test split whose labels are withheld has -1 for each.
-        return (images, labels) if labels.min() >= 0 else None
+        if split not in splits or next(examples())[1] < 0:
+            return None
+        return Split(split, splits[split].num_examples, shape, examples)
 
-    train, test = read("train"), read("test") or read("validation")
+    train, test = (
+        next(filter(None, map(labelled, words)), None) for words in (TRAIN_WORDS, TEST_WORDS)
+    )
     if not (train or test):
         raise ValueError(f"{name} has no labelled train, test or validation split")
-    return train, test, label.names
+    unused = sorted(splits.keys() - {split.name for split in (train, test) if split})
+    notes = [f"These splits are not used: {some_of(unused)}."] if unused else []
+    return Source("tensorflow-datasets", train, test, tuple(label.names), notes=notes)
 
 
 def _reachable(builder: Any) -> bool:

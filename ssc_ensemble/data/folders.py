@@ -1,86 +1,104 @@
-"""A folder of images for each class, with or without train/ and test/ above them."""
+"""Image files: in a folder for each class, with or without splits above them, or all in one."""
 
-import math
-import unicodedata
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from ..common.progress import track
-from .dataset import Shape, Split, check_decoded_size
-from .images import SUFFIXES, read_image
+from .classes import look_up
+from .images import read_image
+from .layout import Folder, check_holds_classes, find_splits, scan
+from .reading import counted, some_of
+from .sources import NO_LABEL, Example, Needs, Shape, Source, Split, ask_for_shape
 
-_TEST_FOLDERS = ("test", "val", "valid", "validation")  # the first one present is used
+_Listing = dict[Path, int]
 
 
-def read_folder(root: Path, shape: Shape | None) -> tuple[Split | None, Split | None, list[str]]:
-    """The training split, the test split and the class names, in Keras's order."""
-    train, test = _split_folders(root)
-    names = [_name(folder) for folder in _subfolders(train or test or root)]
-    listings = [_list_images(folder, names) if folder else None for folder in (train, test)]
-    paths = [path for listing in listings if listing for path in listing]
-    size = shape or read_image(paths[0]).shape
-    check_decoded_size(len(paths) * math.prod(size), root)
-
-    images = np.empty((len(paths), *size), np.float32)
-    for index, path in enumerate(track(paths, "reading images", len(paths), "image")):
-        image = read_image(path, shape)
-        if image.shape[:2] != size[:2]:
-            raise ValueError(
-                f"{path} is {image.shape[:2]}, but {paths[0]} is {size[:2]}; "
-                "pass shape=(height, width, channels) to resize them"
-            )
-        if image.shape[-1] > images.shape[-1]:
-            check_decoded_size(3 * images.size, root)
-            images = images.repeat(3, axis=-1)
-        images[index] = image
-    parts = np.split(images, [len(listings[0] or ())])
-    splits = [
-        (part, np.array(list(listing.values()), np.int64)) if listing else None
-        for part, listing in zip(parts, listings, strict=True)
+def read_folder(path: Path, needs: Needs) -> Source:
+    root, known = scan(path), needs.class_names or ()
+    if not root.all_images:
+        others = [each.name for each in root.all_others]
+        raise ValueError(
+            f"{path}: found no images{f', only {some_of(others)}' if others else ''}; "
+            "expected files such as PNG, JPEG or TIFF"
+        )
+    train, test = find_splits(root, known)
+    used = [folder for folder in (train, test) if folder]
+    unused = [each for each in root.children if train is not root and each not in used]
+    notes = [
+        f"The folder {each.name!r}, with {counted(len(each.all_images), 'image')}, is not used."
+        for each in unused
     ]
-    return splits[0], splits[1], names
+    skipped = root.all_others
+    if root.filled:
+        for folder in used:
+            check_holds_classes(folder, known)
+        names = _class_names(used, known)
+        listings = {folder.path: _list_images(folder, names) for folder in used}
+        skipped += sorted({image for folder in (root, *used) for image in folder.images})
+        if empty := [f"{f.name}/{c.name}" for f in used for c in f.children if not c.all_images]:
+            notes.append(f"There are no images in {some_of(empty)}.")
+    else:
+        names, listings = None, {path: dict.fromkeys(root.images, NO_LABEL)}
+    shape = _common_shape([file for listing in listings.values() for file in listing], needs)
+
+    def split(folder: Folder | None) -> Split | None:
+        if folder is None:
+            return None
+        listing = listings[folder.path]
+        name = "all" if folder is root else folder.name
+        return Split(name, len(listing), shape, partial(_read_files, listing, shape, needs))
+
+    return Source(
+        f"folder {path.name}",
+        split(train),
+        split(test),
+        names,
+        labelled=names is not None,
+        skipped=tuple(file.relative_to(path).as_posix() for file in skipped),
+        notes=notes,
+    )
 
 
-def _split_folders(root: Path) -> tuple[Path | None, Path | None]:
-    folders = {folder.name.lower(): folder for folder in _subfolders(root)}
-    if not folders.keys() & {"train", "test"} or not any(map(_subfolders, folders.values())):
-        if folders.keys() >= {"train", "test"}:
-            raise ValueError(f"{root}: train/ and test/ need a folder for each class inside them")
-        return root, None
-    if others := folders.keys() - {"train", *_TEST_FOLDERS}:
+def _class_names(splits: list[Folder], known: tuple[str, ...]) -> tuple[str, ...]:
+    """In Keras's order. Only where the order does not matter may a class be empty or absent."""
+    first = splits[0]
+    names = tuple(dict.fromkeys(folder.name for split in splits for folder in split.filled))
+    if all(look_up(names, known)):
+        return names
+    if empty := [folder.name for folder in first.children if not folder.all_images]:
         raise ValueError(
-            f"{root}: it is ambiguous whether {sorted(others)} are classes, because train/ or "
-            "test/ is beside them; move them, or name the folder that holds the classes"
+            f"{first.path}: the class folder {some_of(empty)} is empty of images, and would "
+            "shift the classes after it; remove it, or put images in it"
         )
-    return folders.get("train"), next((folders[n] for n in _TEST_FOLDERS if n in folders), None)
-
-
-def _list_images(split: Path, names: list[str]) -> dict[Path, int]:
-    labels = {}
-    for folder in _subfolders(split):
-        if _name(folder) not in names:
-            raise ValueError(f"{folder}: there is no such class among the training folders")
-        for path in sorted(folder.rglob("*")):
-            hidden = any(map(_is_stray, path.relative_to(folder).parts))
-            if path.suffix.lower() in SUFFIXES and not hidden and not path.is_dir():
-                labels[path] = names.index(_name(folder))
-    if not labels:
+    if first.filled and (extra := names[len(first.filled) :]):
         raise ValueError(
-            f"{split}: found no images; expected a folder of PNG or JPEG files per class"
+            f"{splits[-1].path}: there is no class {some_of(extra)} among the training folders"
         )
-    return labels
+    return names
 
 
-def _subfolders(folder: Path) -> list[Path]:
-    children = (path for path in folder.iterdir() if path.is_dir() and not _is_stray(path.name))
-    return sorted(children, key=lambda path: path.name)
+def _list_images(split: Folder, names: tuple[str, ...]) -> _Listing:
+    if not split.filled:
+        raise ValueError(f"{split.path}: expected a folder of images for each class")
+    labels = {name: label for label, name in enumerate(names)}
+    return {path: labels[folder.name] for folder in split.filled for path in folder.all_images}
 
 
-def _is_stray(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+def _common_shape(paths: list[Path], needs: Needs) -> Shape:
+    """Open sizes are the first file's, and one file in colour makes all of them so."""
+    height, width, channels = read_image(paths[0], needs.shape, needs.resize).shape
+    if needs.shape[-1] is None and any(read_image(path).shape[-1] == 3 for path in paths):
+        channels = 3
+    return height, width, channels
 
 
-def _name(folder: Path) -> str:
-    # macOS spells accents as two code points, and other systems as one.
-    return unicodedata.normalize("NFC", folder.name)
+def _read_files(listing: _Listing, shape: Shape, needs: Needs) -> Iterator[Example]:
+    for path, label in track(listing.items(), "reading images", len(listing), "image"):
+        image = read_image(path, (*needs.shape[:2], shape[-1]), needs.resize)
+        if image.shape != shape:
+            raise ValueError(
+                f"{path} is {image.shape[:2]}, but the first image is {shape[:2]}; "
+                f"{ask_for_shape()} to resize them"
+            )
+        yield image, label

@@ -13,6 +13,7 @@ from ..common.checks import Array, check_count, check_images, check_number
 from ..common.progress import track
 from ..models.graph import Graph, Step, Tensor, flatten
 from ..models.interface import shaped_for
+from ..models.joining import as_predicted
 
 
 def significant_weights(
@@ -43,13 +44,20 @@ def significant_weights(
         count_threshold: theta 3, as a multiple of the layer's mean count.
     """
     k, max_share = check_number("k", k, high=1), check_number("max_share", max_share, high=1)
-    images = shaped_for(classifier, check_images(x, (-np.inf, np.inf)))
+    images = check_images(x, (-np.inf, np.inf))
+    classifier = as_predicted(classifier, images.shape[1:])
+    images = shaped_for(classifier, images)
     graph = flatten(classifier)
     dense = graph.steps_of(keras.layers.Dense)[-check_count("layers", layers) :]
     if not dense:
         raise ValueError(
             "contrast-significant-features needs a Sequential or functional model with a Dense "
             "layer; use a shuffle detector for this one"
+        )
+    if any(getattr(step.layer, "quantization_mode", None) for step in graph.steps):
+        raise ValueError(
+            "contrast-significant-features cannot differentiate quantized layers; "
+            "use the model from before it was quantized"
         )
     check_count("the number of images", len(images))
     pixels = _important_pixels(graph, dense[-1], images, pixel_threshold, pixel_share)
@@ -95,7 +103,8 @@ def _important_pixels(
         with tf.GradientTape() as tape:
             tape.watch(inputs)
             # Recomputed from the last layer's input, so that a softmax after it changes nothing.
-            logits = tf.cast(graph.slots(inputs)[last.reads[0]], tf.float32) @ last.layer.kernel
+            kernel = last.layer.kernel
+            logits = tf.cast(graph.slots(inputs)[last.reads[0]], kernel.dtype) @ kernel
             top = tf.reduce_max(logits + (last.layer.bias if last.layer.use_bias else 0), axis=-1)
         gradient = tape.gradient(top, inputs)
         if gradient is None:

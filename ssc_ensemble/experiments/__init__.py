@@ -2,5 +2,6 @@
 
 from .reproduce import run_studies
 from .settings import Settings, settings_for
+from .user_defenses import UserDefense
 
-__all__ = ["Settings", "run_studies", "settings_for"]
+__all__ = ["Settings", "UserDefense", "run_studies", "settings_for"]

@@ -2,61 +2,77 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
 from functools import lru_cache
 
 import keras
 import numpy as np
 
 from .. import attacks
-from ..adaptive import audit, square_attack, transfer_attack
+from ..adaptive import audit_curve, square_attack, transfer_attack
+from ..attacks.joint_step import joint_direction
 from ..common.checks import Array
 from ..defenses import Ensemble
-from ..metrics import linear_cka, perturbation_norms
-from ..models import layer_activations
-from .jobs import Arrays, uses
+from ..metrics import perturbation_norms
+from .jobs import Arrays
 from .train_jobs import unpack
 
 Members = tuple[keras.Model, ...]
 _GREY_LEVEL = 1 / 255
-_JUDGING = ("defenses/ensemble", "models/interface")
+
+
+class Method(Enum):
+    """An attack, by its name in results.csv. The full ones take steps of 2.5 * eps / steps."""
+
+    FGSM = "fgsm"
+    BIM = "bim"
+    PGD = "pgd"
+    BIM_FULL = "bim-full"
+    PGD_FULL = "pgd-full"
+    CW = "cw"
+    JSMA = "jsma"
+    DEEPFOOL = "deepfool"
+    JOINT_PGD = "joint-pgd"
+    SQUARE = "square"
 
 
 @dataclass(frozen=True)
 class Attack:
-    """An attack by its name in results.csv. "-full" means a step of 2.5 * eps / steps."""
-
-    name: str
+    method: Method
     eps: float | None = None
     steps: int = 1
     search_steps: int = 1
+    confidence: float = 0.2  # CW's kappa
 
     def run(self, members: Members, x: Array, y: Array, seed: int) -> Array:
         model, eps, steps = members[0], self.eps or 0.0, self.steps
-        step_size = None if self.name.endswith("-full") else _GREY_LEVEL
-        match self.name.removesuffix("-full"):
-            case "fgsm":
+        step_size = _GREY_LEVEL if self.method in (Method.BIM, Method.PGD) else None
+        match self.method:
+            case Method.FGSM:
                 return attacks.fgsm(model, x, y, eps)
-            case "bim":
+            case Method.BIM | Method.BIM_FULL:
                 return attacks.bim(model, x, y, eps, steps, step_size)
-            case "pgd":
+            case Method.PGD | Method.PGD_FULL:
                 return attacks.pgd(model, x, y, eps, steps, step_size, seed)
-            case "cw":
+            case Method.CW:
                 return attacks.carlini_wagner(
-                    model, x, y, steps=steps, search_steps=self.search_steps
+                    model,
+                    x,
+                    y,
+                    confidence=self.confidence,
+                    steps=steps,
+                    search_steps=self.search_steps,
                 )
-            case "jsma":
+            case Method.JSMA:
                 classes = model.output_shape[-1]
                 target = (y + np.random.default_rng(seed).integers(1, classes, len(y))) % classes
                 return attacks.jsma(model, x, target=target)
-            case "deepfool":
+            case Method.DEEPFOOL:
                 return attacks.deepfool(model, x, y, steps)
-            case "joint-fgsm":
-                return attacks.joint_fgsm(join(members), x, y, eps)
-            case "joint-pgd":
+            case Method.JOINT_PGD:
                 return transfer_attack(join(members), x, y, eps)
-            case "square":
+            case Method.SQUARE:
                 return square_attack(join(members), x, y, eps, steps, seed=seed)
-        raise ValueError(f"unknown attack {self.name!r}")
 
 
 @lru_cache(maxsize=4)
@@ -66,14 +82,12 @@ def join(members: Members) -> Ensemble:
     return Ensemble(members[0], members[1:], min_margin=0)
 
 
-@uses("attacks", "adaptive", *_JUDGING)
 def craft(source: Members, attack: Attack, data: Arrays, count: int, seed: int) -> Arrays:
     x, y = unpack(data, count)
     x_adv = attack.run(source, x, y, seed)
     return {"x_adv": x_adv, "y": y, **perturbation_norms(x, x_adv)}
 
 
-@uses(*_JUDGING)
 def judge(defense: Members, images: Arrays) -> Arrays:
     """The verdict on clean or crafted images, with their labels and any norms."""
     x = images["x_adv"] if "x_adv" in images else unpack(images)[0]
@@ -81,7 +95,33 @@ def judge(defense: Members, images: Arrays) -> Arrays:
     return rest | join(defense).detect(x)._asdict()
 
 
-@uses("attacks", "adaptive", "defenses/selective", *_JUDGING)
+def joint_steps(defense: Members, data: Arrays, count: int, etas: Sequence[float]) -> Arrays:
+    """The paper's joint step at each eta: clipped to the pixel range, and as its equation has it.
+
+    `l2` and `l2_unclipped` have a row for each eta, and are infinite where the attack failed.
+    """
+    x, y = unpack(data, count)
+    ensemble = Ensemble(defense[0], defense[1:], bounds=(-max(etas), 1 + max(etas)))
+    right = ensemble.detect(x).accepted_right(y)
+    direction = joint_direction(ensemble, x, y)
+
+    def distances(x_adv: Array) -> Array:
+        succeeded = right & ensemble.detect(x_adv).accepted_wrong(y)
+        return np.where(succeeded, perturbation_norms(x, x_adv)["l2"], np.inf)
+
+    unclipped = np.stack([x + eta * direction for eta in etas]).clip(*ensemble.bounds)
+    clipped = unclipped.clip(0, 1)
+    l2 = np.stack([distances(x_adv) for x_adv in clipped])
+    least = l2.argmin(axis=1)
+    return {
+        "right": right,
+        "l2": l2,
+        "l2_unclipped": np.stack([distances(x_adv) for x_adv in unclipped]),
+        "least_clean": x[least],
+        "least_attacked": clipped[np.arange(len(etas)), least],
+    }
+
+
 def run_audit(
     defense: Members,
     stand_in: Members,
@@ -92,46 +132,28 @@ def run_audit(
     seed: int,
     norm: str = "inf",
 ) -> Arrays:
-    """Audit at each eps. Rows of `stage` follow `budgets`; the rest describes the largest one.
-
-    An image that stands at one eps is not attacked again at a smaller one.
-    """
+    """Audit at each eps. A result's rows follow `budgets`; its images are the largest one's."""
     x, y = unpack(data, count)
-    substitutes = [join(stand_in)] if stand_in else []
-    stage, fallen, results = np.full((len(budgets), len(x)), "", "U9"), np.arange(len(x)), []
-    for row in np.argsort(budgets)[::-1]:
-        if len(fallen):
-            result = audit(
-                join(defense),
-                x[fallen],
-                y[fallen],
-                budgets[row],
-                norm=norm,
-                substitutes=substitutes,
-                effort=effort,
-                seed=seed,
-            )
-            stage[row, fallen] = result.stage
-            fallen = fallen[result.success]
-            results.append(result)
+    results = audit_curve(
+        join(defense),
+        x,
+        y,
+        budgets,
+        norm=norm,
+        substitutes=[join(stand_in)] if stand_in else [],
+        effort=effort,
+        seed=seed,
+        forced_flags=False,
+        check_setup=False,
+    )
+    largest = results[np.argmax(budgets)]
     return {
-        "stage": stage,
-        "right": results[0].clean.accepted_right(y),
-        "warnings": np.array([len(result.warnings) for result in results]),
-        "x_adv": results[0].x_adv,
-        "label": results[0].verdict.label,
+        "stage": np.stack([result.stage for result in results]),
+        "error_share": np.stack([result.error_share for result in results]),
+        "right": largest.clean.accepted_right(y),
+        "warnings": np.array([text for result in results for text in result.warnings], str),
+        "warning_eps": np.array([result.eps for result in results for _ in result.warnings]),
+        "x_adv": largest.x_adv,
+        "label": largest.verdict.label,
         "y": y,
     }
-
-
-@uses("metrics/cka", "models/inspection")
-def compare_layers(first: keras.Model, second: keras.Model, data: Arrays, count: int) -> Arrays:
-    x = unpack(data, count)[0]
-    pairs = zip(layer_activations(first, x), layer_activations(second, x), strict=True)
-    return {"cka": np.array([linear_cka(a, b) for a, b in pairs]), "count": np.array(len(x))}
-
-
-@uses("attacks")
-def gradient_maps(networks: Members, data: Arrays, count: int) -> Arrays:
-    x, y = unpack(data, count)
-    return {"maps": np.stack([attacks.loss_gradient(network, x, y) for network in networks])}

@@ -7,12 +7,11 @@ import keras
 from ..data import Dataset
 from ..defenses import Ensemble
 from ..training import calibrate, harden
-from ..training.hardening import held_out_count
-from .jobs import Arrays, uses
+from ..training.calibration import held_out_count
+from .jobs import Arrays
 from .train_jobs import unpack
 
 
-@uses("models/networks", "training/fitting", "training/hardening")
 def train_hardened(
     data: Arrays,
     eps: float,
@@ -34,6 +33,5 @@ def train_hardened(
     )
 
 
-@uses("training/hardening")
 def move_threshold(ensemble: Ensemble, data: Arrays, false_positive_rate: float) -> keras.Model:
     return calibrate(ensemble, unpack(data, held_out_count(len(data["y"])))[0], false_positive_rate)

@@ -2,23 +2,22 @@
 
 import hashlib
 import inspect
-import os
+import json
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache, cached_property, lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from ..common.checks import Array
 from ..common.files import atomic_path
+from .code_hash import code_hash
 
 Arrays = dict[str, Array]
-_PACKAGE = Path(__file__).parent.parent
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,7 +34,7 @@ class Job:
 
     @cached_property
     def key(self) -> str:
-        recipe = (_code_hash(self.function), sorted(self.arguments.items()))
+        recipe = (code_hash(Path(inspect.getfile(self.function))), sorted(self.arguments.items()))
         return f"{self.function.__name__}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:20]}"
 
     def __repr__(self) -> str:
@@ -43,33 +42,15 @@ class Job:
 
     @property
     def needs(self) -> Iterator["Job"]:
-        for value in self.arguments.values():
-            parts = value if isinstance(value, tuple) else (value,)
-            yield from (part for part in parts if isinstance(part, Job))
+        return jobs_among(self.arguments.values())
 
 
-def uses(*sources: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Name the modules or packages whose edits make a job function's cached results stale."""
-
-    def mark(function: Callable[..., Any]) -> Callable[..., Any]:
-        function.__dict__["sources"] = sources
-        return function
-
-    return mark
-
-
-@cache
-def _code_hash(function: Callable[..., Any]) -> str:
-    files = [Path(inspect.getfile(function))]
-    for source in getattr(function, "sources", ()):
-        files += sorted((_PACKAGE / source).glob("*.py")) or [_PACKAGE / f"{source}.py"]
-    code = "".join(file.read_text("utf-8") for file in files)
-    return hashlib.sha256(f"{keras.__version__} {tf.__version__} {code}".encode()).hexdigest()
-
-
-def cache_folder() -> Path:
-    folder = os.environ.get("SSC_ENSEMBLE_CACHE", "~/.cache/ssc-ensemble")
-    return Path(folder).expanduser().resolve()
+def jobs_among(values: Iterable[Any]) -> Iterator[Job]:
+    for value in values:
+        if isinstance(value, Job):
+            yield value
+        elif type(value) is tuple:
+            yield from jobs_among(value)
 
 
 @dataclass(frozen=True)
@@ -96,15 +77,25 @@ class Cache:
 
     def compute(self, job: Job) -> None:
         """Run a job whose needs are stored. If it takes `checkpoint`, it can resume."""
-        call = partial(job.function, **{k: self._resolve(v) for k, v in job.arguments.items()})
+        call = partial(job.function, **{k: self.resolve(v) for k, v in job.arguments.items()})
         checkpoint = self.folder / f"{job.key}.resume.npz"
         resumable = "checkpoint" in inspect.signature(job.function).parameters
         self.store(job, call(checkpoint=checkpoint) if resumable else call())
         checkpoint.unlink(missing_ok=True)
 
-    def _resolve(self, value: Any) -> Any:
+    def record_seconds(self, job: Job, working: float, waiting: float) -> None:
+        """Keep what a result cost: its worker's time, and its part of the user's."""
+        with atomic_path(self.folder / f"{job.key}.seconds") as scratch:
+            scratch.write_text(json.dumps([working, waiting]))
+
+    def seconds(self, job: Job) -> list[float]:
+        path = self.folder / f"{job.key}.seconds"
+        return json.loads(path.read_text()) if path.exists() else [0.0, 0.0]
+
+    def resolve(self, value: Any) -> Any:
+        """`value`, with each job in it replaced by its stored result."""
         if type(value) is tuple:
-            return tuple(map(self._resolve, value))
+            return tuple(map(self.resolve, value))
         return self.load(value) if isinstance(value, Job) else value
 
     def _path(self, job: Job) -> Path:

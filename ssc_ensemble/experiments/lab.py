@@ -1,40 +1,33 @@
-"""Turns the names that studies use, such as "shuffle9", into jobs."""
+"""Turns the defenses and attacks that studies name into jobs."""
 
 import zlib
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple, Self
 
-from ..defenses.shuffle import TILINGS
-from . import attack_jobs, train_jobs
-from .attack_jobs import Attack
+from ..training import Schedule
+from . import attack_jobs, inspect_jobs, train_jobs
+from .attack_jobs import Attack, Method
+from .catalog import NONE, SECOND_SEED, UNFILTERED, DefenseSpec
 from .jobs import Job
-from .settings import Architecture, Settings
-from .train_jobs import Filter, Recipe
+from .settings import Settings
+from .train_jobs import Architecture, Recipe
+from .user_defenses import StoredDefense
 
 Defense = tuple[Job, ...]  # a classifier, then its detectors
+_SSCNET_COST = 7  # an image through that network, in images through the ensemble paper's
 
-DETECTORS = (
-    *TILINGS,
-    "contrast",
-    "random-mask",
-    "reinit",
-    "adversarial-detector",
-    "gradient-alignment",
-)
-FILTERS = {
-    "unfiltered": None,
-    "conventional-filter1": Filter("filter1", selective=False),
-    "conventional-filter2": Filter("filter2", selective=False),
-    "selective-filter1": Filter("filter1"),
-    "selective-filter2": Filter("filter2"),
-}
-HEADLINE = ("none", "shuffle9", "contrast", "reinit", "selective-filter2", "ssc+shuffle9")
-ABLATION = ("none", "ssc", "shuffle9", "ssc+shuffle9")
+
+class Pairing(NamedTuple):
+    """One trained instance of a defense. `lab` has the classifier's seed."""
+
+    lab: "Lab"
+    members: Defense
+    seeds: frozenset[int]
 
 
 @dataclass(frozen=True)
 class Lab:
-    """The jobs for one dataset and one seed."""
+    """The jobs for one dataset. Each network comes from `seed`, which is one of `seeds`."""
 
     settings: Settings
     train: Job
@@ -42,107 +35,93 @@ class Lab:
     train_count: int
     shape: tuple[int, ...]
     classes: int
+    seeds: tuple[int, ...]
     seed: int
+    user_defenses: tuple[StoredDefense, ...] = ()
 
-    def defense(self, name: str) -> Defense:
-        if name in FILTERS:
-            return (self.filtered(FILTERS[name]),)
-        if name == "gradient-alignment":
-            pair = self._training(train_jobs.train_misaligned, self._recipe(name), passes=6)
+    def each(self) -> list[Self]:
+        return [replace(self, seed=seed) for seed in self.seeds]
+
+    def costly(self) -> Self:
+        """The lab for a study that gets only the first seed, unless all are repeated."""
+        return self if self.settings.repeat_all else replace(self, seeds=self.seeds[:1])
+
+    def pairings(self, spec: DefenseSpec, crossed: bool = True) -> list[Pairing]:
+        """The defense from each seed. If it can be, each detector is put with every classifier."""
+        labs = (self.costly() if spec.is_costly else self).each()
+        defenses = {lab.seed: lab.defense(spec) for lab in labs}
+        crossed = crossed and spec.detector is not None and not spec.detector.depends_on_classifier
+        return [
+            Pairing(lab, (defenses[lab.seed][0], *defenses[seed][1:]), frozenset({lab.seed, seed}))
+            for lab in labs
+            for seed in (defenses if crossed else [lab.seed])
+        ]
+
+    def defense(self, spec: DefenseSpec) -> Defense:
+        if spec.misaligned:
+            recipe = self._recipe(spec.name, self.settings.network, self.settings.detector_schedule)
+            pair = self._training(train_jobs.make_misaligned, recipe, passes=7)
             return tuple(
                 Job(train_jobs.take_member, {"ensemble": pair, "index": i}) for i in (0, 1)
             )
-        classifier = self.classifier(Filter() if name.startswith("ssc") else None)
-        return (classifier,) if name in ("none", "ssc") else (classifier, self.detector(name))
+        classifier = self.classifier(spec)
+        return (classifier, self._detector(spec)) if spec.detector else (classifier,)
 
-    def stand_in(self, name: str) -> Defense:
-        """The grey-box attacker's copy: the real classifier, and detectors of their own."""
-        classifier, *detectors = self.defense(name)
-        method = "reinit" if name == "gradient-alignment" else name
-        return (classifier, self.detector(method, attackers=True)) if detectors else (classifier,)
+    def stand_in(self, spec: DefenseSpec) -> Defense:
+        """The grey-box attacker's copy: the real classifier, and a detector of their own."""
+        classifier, *detectors = self.defense(spec)
+        if not detectors:
+            return (classifier,)
+        return classifier, self._detector(SECOND_SEED if spec.misaligned else spec, attackers=True)
 
-    def classifier(self, filter: Filter | None = None) -> Job:
-        recipe = self._recipe(
-            "classifier", schedule=self.settings.classifier_schedule, filter=filter
+    def classifier(self, spec: DefenseSpec = NONE) -> Job:
+        settings = self.settings
+        if not spec.retrained:
+            network = self.classifier(UNFILTERED)
+            return Job(train_jobs.put_behind, {"network": network, "filter": spec.filter})
+        if spec.on_sscnet:
+            recipe = self._recipe("sscnets", settings.ssc_network, settings.ssc_schedule)
+        else:
+            recipe = self._recipe("classifier", settings.network, settings.classifier_schedule)
+        epochs = settings.minor_epochs if spec.brief else recipe.schedule.epochs
+        recipe = replace(
+            recipe, filter=spec.filter, schedule=replace(recipe.schedule, epochs=epochs)
         )
-        return self._training(train_jobs.train, recipe)
-
-    def detector(self, name: str, k: float | None = None, attackers: bool = False) -> Job:
-        method = name.removeprefix("ssc+")
-        recipe = self._recipe(
-            f"attacker's {method}" if attackers else method,
-            tiles=TILINGS.get(method),
-            filter=Filter() if method != name else None,
-        )
-        if attackers:
-            recipe = _with_epochs(recipe, self.settings.minor_epochs)
-        elif method.endswith("-disjoint"):
-            recipe = _with_epochs(
-                recipe, recipe.schedule.epochs * self.settings.disjoint_epoch_factor
-            )
-        if method == "adversarial-detector":
-            eps = self.settings.comparison_fgsm_eps
-            return self._training(
-                train_jobs.train_on_attacks, recipe, 1.5, classifier=self.classifier(), eps=eps
-            )
-        masks = self.masks(k) if method in ("contrast", "random-mask") else None
-        if method == "random-mask":
-            masks = Job(train_jobs.scatter_masks, {"masks": masks, "seed": recipe.seed})
-        return self._training(
-            train_jobs.train, recipe, 2 if recipe.tiles and recipe.tiles[1] else 1, masks=masks
-        )
+        return self._training(train_jobs.make_classifier, recipe, _passes(spec))
 
     def masks(self, k: float | None = None) -> Job:
         count, k = self.settings.significance_images, k or self.settings.contrast_k[1]
         arguments = {"classifier": self.classifier(), "data": self.train, "count": count, "k": k}
-        return Job(train_jobs.find_masks, arguments, cost=400 * count)
-
-    def filtered(self, filter: Filter | None, minor: bool = False) -> Job:
-        """The SSCNets paper's network."""
-        settings = self.settings
-        recipe = self._recipe(
-            "sscnets",
-            architecture=settings.ssc_network,
-            schedule=settings.ssc_schedule,
-            filter=filter,
-        )
-        return self._training(
-            train_jobs.train, _with_epochs(recipe, settings.minor_epochs) if minor else recipe
-        )
+        return Job(train_jobs.find_masks, arguments, cost=100 * count)
 
     def substitute(self) -> Defense:
+        """The black-box attacker's network, which all seeds share unless all are repeated."""
+        lab = self if self.settings.repeat_all else self.each()[0]
         schedule = self.settings.substitute_schedule
-        recipe = self._recipe(
-            "substitute", architecture=Architecture("substitute_cnn"), schedule=schedule
-        )
-        return (self._training(train_jobs.train, recipe, passes=0.3),)
+        recipe = lab._recipe("substitute", Architecture("substitute_cnn"), schedule)
+        return (self._training(train_jobs.make_classifier, recipe, passes=0.5),)
 
     def untrained(self) -> Job:
-        return Job(
-            train_jobs.leave_untrained, {"recipe": self._recipe("untrained"), "shape": self.shape}
-        )
+        recipe = self._recipe("untrained", self.settings.network, self.settings.detector_schedule)
+        return Job(train_jobs.leave_untrained, {"recipe": recipe, "shape": self.shape})
 
-    def attack(self, name: str, eps: float | None = None) -> Attack:
-        if name == "cw":
-            return Attack(name, None, self.settings.cw_steps, self.settings.cw_search_steps)
-        return Attack(name, eps, 1 if name.endswith("fgsm") else self.settings.steps)
+    def attack(self, method: Method, eps: float | None = None) -> Attack:
+        if method is Method.CW:
+            return Attack(method, None, self.settings.cw_steps, self.settings.cw_search_steps)
+        return Attack(method, eps, 1 if method is Method.FGSM else self.settings.steps)
 
-    def craft(self, source: Defense, attack: Attack, count: int | None = None) -> Job:
-        slow = attack.name in ("cw", "jsma")
-        count = count or (self.settings.slow_attack_images if slow else self.settings.attack_images)
-        arguments = {
-            "source": source,
-            "attack": attack,
-            "data": self.test,
-            "count": count,
-            "seed": self.seed,
-        }
-        return Job(
-            attack_jobs.craft, arguments, cost=count * attack.steps * attack.search_steps / 2
-        )
+    def craft(self, source: Defense, attack: Attack, count: int) -> Job:
+        # Shared by the seeds wherever the source is, so the attack's own seed is the run's.
+        arguments = {"source": source, "attack": attack, "data": self.test, "count": count}
+        cost = 5000 + count * attack.steps * attack.search_steps / 2
+        return Job(attack_jobs.craft, arguments | {"seed": self.seeds[0]}, cost)
 
     def judge(self, defense: Defense, crafted: Job | None = None) -> Job:
         return Job(attack_jobs.judge, {"defense": defense, "images": crafted or self.test})
+
+    def votes(self, defense: Defense, crafted: Job | None = None) -> tuple[Job, ...]:
+        """Each member's own verdict, so that a new pairing runs no network."""
+        return tuple(self.judge((member,), crafted) for member in defense)
 
     def audit(
         self,
@@ -154,21 +133,42 @@ class Lab:
     ) -> Job:
         arguments = {"defense": defense, "stand_in": stand_in, "data": self.test, "count": count}
         arguments |= {"budgets": budgets, "effort": self.settings.audit_effort, "seed": self.seed}
-        return Job(attack_jobs.run_audit, arguments | options, cost=100 * count * len(budgets))
+        return Job(attack_jobs.run_audit, arguments | options, cost=300 * count * len(budgets))
 
     def similarity(self, other: Job) -> Job:
         arguments = {"first": self.classifier(), "second": other, "data": self.test}
-        return Job(attack_jobs.compare_layers, arguments | {"count": self.settings.cka_images})
+        return Job(inspect_jobs.compare_layers, arguments | {"count": self.settings.cka_images})
 
-    def _recipe(self, role: str, **changes: Any) -> Recipe:
+    def _detector(self, spec: DefenseSpec, attackers: bool = False) -> Job:
+        settings, kind = self.settings, spec.detector
+        assert kind is not None
+        epochs = settings.detector_schedule.epochs
+        if attackers:
+            epochs = settings.minor_epochs
+        elif not kind.overlap:
+            epochs *= settings.disjoint_epoch_factor
+        arguments = {
+            "spec": kind,
+            "classifier": self.classifier(),
+            "data": self.train,
+            "schedule": replace(settings.detector_schedule, epochs=epochs),
+            "seed": self.seed,
+            "position": int(attackers),
+            "masks": self.masks(spec.k) if kind.mask else None,
+            "eps": settings.comparison_fgsm_eps if kind.adversarial else None,
+            "filter": spec.filter,
+        }
+        passes = 2 if kind.adversarial or (kind.grid and kind.overlap) else 1
+        return Job(train_jobs.make_detector, arguments, passes * epochs * self.train_count)
+
+    def _recipe(self, role: str, architecture: Architecture, schedule: Schedule) -> Recipe:
         seed = zlib.crc32(f"{role} {self.seed}".encode())
-        recipe = Recipe(self.settings.network, self.classes, self.settings.detector_schedule, seed)
-        return replace(recipe, **changes)
+        return Recipe(architecture, self.classes, schedule, seed)
 
-    def _training(self, function: Any, recipe: Recipe, passes: float = 1, **arguments: Any) -> Job:
+    def _training(self, function: Any, recipe: Recipe, passes: float) -> Job:
         cost = passes * recipe.schedule.epochs * self.train_count
-        return Job(function, {"recipe": recipe, "data": self.train, **arguments}, cost)
+        return Job(function, {"recipe": recipe, "data": self.train}, cost)
 
 
-def _with_epochs(recipe: Recipe, epochs: int) -> Recipe:
-    return replace(recipe, schedule=replace(recipe.schedule, epochs=epochs))
+def _passes(spec: DefenseSpec) -> int:
+    return _SSCNET_COST if spec.on_sscnet else 1

@@ -1,150 +1,153 @@
-"""From jobs' results to the rows of results.csv."""
+"""The measurements that several studies make."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from enum import Enum
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 
-from .. import metrics
-from ..common.checks import Array
-from ..metrics import Rate, Verdict
-from .attack_jobs import Attack
+from ..adaptive import Stage
+from ..metrics import Verdict
+from ..metrics.jackknife import Tally
+from .attack_jobs import Attack, Method
+from .catalog import DefenseSpec
 from .jobs import Arrays, Job
-from .lab import Defense, Lab
+from .lab import Lab, Pairing
+from .pooling import AuditWarnings, Measure, Observation, Study, Trial
+from .train_jobs import take_member
 
-Row = dict[str, Any]
-COLUMNS = (
-    *("dataset", "seed", "study", "defense", "attacker", "attack", "eps", "setting"),
-    *("metric", "value", "low", "high", "count", "n"),
-)
+Votes = Sequence[Arrays]  # each member's verdict on the same images
 
 
-@dataclass(frozen=True)
-class Measure:
-    """Rows to compute from the results of `jobs`. Each row also gets `labels`."""
+class Attacker(Enum):
+    """What the attacker sees, by its name in results.csv."""
 
-    rows: Callable[..., Iterable[Row]]
-    jobs: tuple[Job, ...]
-    labels: Row
-
-
-@dataclass(frozen=True)
-class Picture:
-    """Arrays for one of the report's image figures, computed from the results of `jobs`."""
-
-    name: str
-    arrays: Callable[..., Arrays]
-    jobs: tuple[Job, ...]
+    WHITE_BOX = "white-box"  # the classifier
+    ZERO_KNOWLEDGE = "zero-knowledge"  # the same, in the study of the audit
+    TRANSFER = "transfer"  # only a substitute
+    GREY_BOX = "grey-box"  # the classifier, and a detector of their own
 
 
-Study = Iterator[Measure | Picture]
+def verdict_of(votes: Votes, count: int | None = None) -> Verdict:
+    """What an Ensemble of these members says. The score is the classifier's own."""
+    label, flagged, score = (votes[0][field][:count] for field in Verdict._fields)
+    for vote in votes[1:]:
+        flagged = flagged | vote["flagged"][:count] | (vote["label"][:count] != label)
+    return Verdict(label, flagged, score)
 
 
-def rate_row(metric: str, rate: Rate, **labels: Any) -> Row:
-    numbers = {"value": float(rate), "low": rate.low, "high": rate.high}
-    return {"metric": metric, **numbers, "count": rate.count, "n": rate.total, **labels}
+def accuracy(votes: Votes) -> Iterator[Observation]:
+    yield Observation("accuracy", Tally.of(votes[0]["label"] == votes[0]["y"]))
 
 
-def mean_row(metric: str, values: Array) -> Row:
-    """A mean with its 95% t interval."""
-    row = {"metric": metric, "value": values.mean() if len(values) else np.nan, "n": len(values)}
-    if len(values) > 1:
-        margin = stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / np.sqrt(len(values))
-        row |= {"low": values.mean() - margin, "high": values.mean() + margin}
-    return row
+def false_positives(votes: Votes) -> Iterator[Observation]:
+    yield Observation("fpr", Tally.of(verdict_of(votes).flagged))
 
 
-def verdict_of(judged: Arrays, count: int | None = None) -> Verdict:
-    return Verdict(*(judged[field][:count] for field in Verdict._fields))
+def attack_outcome(clean: Votes, attacked: Votes) -> Iterator[Observation]:
+    """The rates of `ssc_ensemble.metrics`, image by image, and the norms of the successes."""
+    y = attacked[0]["y"]
+    before, after = verdict_of(clean, len(y)), verdict_of(attacked)
+    right, broken = before.accepted_right(y), after.accepted_wrong(y)
+    yield from accuracy(attacked)
+    yield Observation("success_rate", Tally.of(broken, among=right))
+    yield Observation("undetected_error", Tally.of(broken | before.accepted_wrong(y)))
+    if len(attacked) > 1:
+        yield Observation("tpr", Tally.of(after.flagged, among=after.wrong(y)))
+    for norm in ("l0", "l2", "linf", "sum_of_squares"):
+        yield Observation(norm, Tally.of(attacked[0][norm], among=right & broken))
 
 
-def successes(clean: Arrays, attacked: Arrays) -> Array:
-    """Per attacked image: right before, and accepted with a wrong label after."""
-    y = attacked["y"]
-    return verdict_of(clean, len(y)).accepted_right(y) & verdict_of(attacked).accepted_wrong(y)
+def own_accuracy(lab: Lab, spec: DefenseSpec, **labels: Any) -> Measure:
+    """The clean accuracy of the defense's last member: its detector, if it has one."""
+    trials = [
+        Trial(seeds, (lab.votes(members[-1:]),))
+        for _, members, seeds in lab.pairings(spec, crossed=False)
+    ]
+    return Measure(accuracy, trials, {"defense": spec.name, **labels})
 
 
-def clean_accuracy(lab: Lab, network: Job, **labels: Any) -> Measure:
-    return Measure(_accuracy, (lab.judge((network,)),), labels)
-
-
-def _accuracy(judged: Arrays) -> Iterator[Row]:
-    yield rate_row("accuracy", metrics.accuracy(verdict_of(judged), judged["y"]))
-
-
-def clean_behaviour(lab: Lab, defense: Defense, /, **labels: Any) -> Measure:
+def clean_behaviour(
+    pairings: Sequence[Pairing],
+    observers: Sequence[Any] = (accuracy, false_positives),
+    **labels: Any,
+) -> Iterator[Measure]:
     """The accuracy of the defense's classifier, and the share of clean images that it flags."""
-    return Measure(
-        lambda judged: (*_accuracy(judged), *clean_flags(judged)), (lab.judge(defense),), labels
-    )
-
-
-def clean_flags(judged: Arrays) -> Iterator[Row]:
-    yield rate_row("fpr", metrics.false_positive_rate(verdict_of(judged)))
+    trials = [Trial(seeds, (lab.votes(members),)) for lab, members, seeds in pairings]
+    return (Measure(observe, trials, labels) for observe in observers)
 
 
 def under_attack(
     lab: Lab,
-    defense: Defense,
+    spec: DefenseSpec,
     attack: Attack,
-    source: Defense,
+    attacker: Attacker = Attacker.WHITE_BOX,
     count: int | None = None,
-    /,
     **labels: Any,
 ) -> Measure:
-    """Every metric of one attack, crafted on `source` and shown to `defense`."""
-
-    def rows(clean: Arrays, attacked: Arrays) -> Iterator[Row]:
-        y = attacked["y"]
-        before, after = verdict_of(clean, len(y)), verdict_of(attacked)
-        yield rate_row("accuracy", metrics.accuracy(after, y))
-        yield rate_row("success_rate", metrics.success_rate(before, after, y))
-        yield rate_row("undetected_error", metrics.undetected_error(before, after, y))
-        if len(defense) > 1:
-            yield rate_row("tpr", metrics.true_positive_rate(after, y))
-            yield from clean_flags(clean)
-        won = successes(clean, attacked)
-        for norm in ("l0", "l2", "linf", "sum_of_squares"):
-            yield mean_row(norm, attacked[norm][won])
-        yield {
-            "metric": "min_l2",
-            "value": min(attacked["l2"][won], default=np.nan),
-            "n": won.sum(),
-        }
-
-    jobs = lab.judge(defense), lab.judge(defense, lab.craft(source, attack, count))
-    return Measure(rows, jobs, {"attack": attack.name, "eps": attack.eps, **labels})
+    """Every metric of one attack on a defense."""
+    count, trials = count or _image_count(lab, spec, attack), []
+    for own, members, seeds in lab.pairings(spec):
+        if attacker is Attacker.GREY_BOX:
+            source = own.stand_in(spec)
+        else:
+            source = own.substitute() if attacker is Attacker.TRANSFER else members[:1]
+        crafted = own.craft(source, attack, count)
+        trials.append(Trial(seeds, (own.votes(members), own.votes(members, crafted))))
+    labels |= {"defense": spec.name, "attacker": attacker.value}
+    return Measure(attack_outcome, trials, attack_labels(attack) | labels)
 
 
-def in_both_modes(
-    lab: Lab, defense: Defense, attack: Attack, /, **labels: Any
-) -> Iterator[Measure]:
+def guard_under_attack(
+    guards: Sequence[Pairing], attack: Attack, attacker: Attacker, count: int, **labels: Any
+) -> Measure:
+    """`under_attack` for a defense whose one job gives a whole Ensemble."""
+    trials = []
+    for own, guard, seeds in guards:
+        classifier = Job(take_member, {"ensemble": guard[0], "index": 0})
+        crafted = own.craft((classifier,), attack, count)
+        trials.append(Trial(seeds, (own.votes(guard), own.votes(guard, crafted))))
+    labels |= {"attacker": attacker.value}
+    return Measure(attack_outcome, trials, attack_labels(attack) | labels)
+
+
+def in_both_modes(lab: Lab, spec: DefenseSpec, attack: Attack, **labels: Any) -> Iterator[Measure]:
     """White-box on the defense's classifier, and black-box by transfer from the substitute."""
-    yield under_attack(lab, defense, attack, defense[:1], attacker="white-box", **labels)
-    yield under_attack(lab, defense, attack, lab.substitute(), attacker="transfer", **labels)
+    for attacker in (Attacker.WHITE_BOX, Attacker.TRANSFER):
+        yield under_attack(lab, spec, attack, attacker, **labels)
 
 
-def headline(lab: Lab, defense: Defense, classifier: Defense, name: str) -> Iterator[Measure]:
-    """Clean behaviour, and Table VII's FGSM and PGD on the classifier."""
-    settings, labels = lab.settings, {"study": "headline", "defense": name}
-    yield clean_behaviour(lab, defense, **labels)
-    for attack in (
-        lab.attack("fgsm", settings.comparison_fgsm_eps),
-        lab.attack("pgd", settings.comparison_eps),
-    ):
-        yield under_attack(lab, defense, attack, classifier, attacker="white-box", **labels)
+def headline_attacks(lab: Lab) -> tuple[Attack, Attack]:
+    """Table VII's FGSM and PGD."""
+    return (
+        lab.attack(Method.FGSM, lab.settings.comparison_fgsm_eps),
+        lab.attack(Method.PGD, lab.settings.comparison_eps),
+    )
 
 
-def audited(job: Job, **labels: Any) -> Measure:
-    """The rows of a `Lab.audit` job."""
+def attack_labels(attack: Attack) -> dict[str, Any]:
+    return {"attack": attack.method.value, "eps": attack.eps}
 
-    def rows(result: Arrays) -> Iterator[Row]:
-        for eps, stage in zip(job.arguments["budgets"], result["stage"], strict=True):
-            yield rate_row("undetected_error", Rate.of(stage != ""), eps=eps)
-            yield rate_row("success_rate", Rate.of(stage[result["right"]] != ""), eps=eps)
-            for name in np.unique(stage[stage != ""]):
-                yield rate_row("broken_by", Rate.of(stage == name), eps=eps, setting=name)
 
-    return Measure(rows, (job,), {"attacker": "full-knowledge", "attack": "audit", **labels})
+def audited(jobs: Sequence[Job], defense: str, **labels: Any) -> Study:
+    """The rows and the warnings of one `Lab.audit` job for each seed."""
+    trials = [Trial(frozenset({job.arguments["seed"]}), (job,)) for job in jobs]
+    labels |= {"defense": defense, "attacker": "full-knowledge", "attack": "audit"}
+    yield Measure(partial(_audit_outcome, jobs[0].arguments["budgets"]), trials, labels)
+    yield AuditWarnings(defense, tuple(jobs))
+
+
+def _audit_outcome(budgets: Sequence[float], result: Arrays) -> Iterator[Observation]:
+    for eps, stage, errors in zip(budgets, result["stage"], result["error_share"], strict=True):
+        yield Observation("undetected_error", Tally.of(errors), eps)
+        yield Observation("success_rate", Tally.of(errors, among=result["right"]), eps)
+        for name in map(str, Stage):
+            yield Observation("broken_by", Tally.of(np.equal(stage, name)), eps, name)
+
+
+def _image_count(lab: Lab, spec: DefenseSpec, attack: Attack) -> int:
+    if attack.method in (Method.CW, Method.JSMA):
+        return lab.settings.slow_attack_images
+    is_slow = spec.on_sscnet and attack.steps > 1
+    return lab.settings.ssc_attack_images if is_slow else lab.settings.attack_images

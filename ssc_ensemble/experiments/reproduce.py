@@ -21,15 +21,18 @@ from ..common.checks import Array, check_count
 from ..common.files import atomic_path
 from ..data import Dataset, load_mnist_or_sample, load_named
 from ..training import fit
-from .jobs import Cache, Job, cache_folder
+from ..training.checkpoints import cache_folder
+from .jobs import Cache, Job, jobs_among
 from .lab import Lab
-from .measures import COLUMNS, Measure, Picture, Study
-from .runner import local_workers, missing_jobs, run_jobs
+from .output import claim_folder
+from .pooling import COLUMNS, AuditWarnings, Measure, Picture, Row, Study
+from .runner import local_workers, missing_jobs, run_jobs, timings
 from .settings import Settings
 from .studies import STUDIES
 from .train_jobs import stored_split
+from .user_defenses import UserDefense, store_defenses
 
-RESULTS_FORMAT = 1
+RESULTS_FORMAT = 2
 _PACKAGES = ("ssc-ensemble", "tensorflow", "keras", "cleverhans", "numpy", "scipy")
 log = logging.getLogger(__name__)
 
@@ -38,33 +41,33 @@ def run_studies(
     settings: Settings,
     out: Path,
     *,
-    seeds: int = 1,
+    first_seed: int = 0,
+    defenses: Sequence[UserDefense] = (),
+    force: bool = False,
     scheduler: str | None = None,
     studies: Sequence[Callable[[Lab], Study]] = STUDIES,
     initializer: Callable[[], None] | None = None,
 ) -> None:
     """Write `results.csv`, `examples.npz` and `manifest.json` into `out`.
 
-    `initializer` runs first in each local worker process.
+    `defenses` are measured beside the papers'. `force` allows replacing files that no reproduction
+    wrote. `initializer` runs first in each local worker process.
     """
-    start = time.perf_counter()
-    check_count("seeds", seeds)
-    out.mkdir(parents=True, exist_ok=True)
+    check_count("first_seed", first_seed, least=0)
+    seeds = tuple(range(first_seed, first_seed + check_count("seeds", settings.seeds)))
+    claim_folder(out, force)
     data = load_mnist_or_sample() if settings.dataset == "mnist" else load_named(settings.dataset)
     cache = Cache(cache_folder())
-    lab, description = _stock_lab(settings, data, cache)
+    lab, description = _stock_lab(settings, seeds, data, cache)
+    used = data.subset(settings.train_images, settings.test_images)
+    lab = replace(lab, user_defenses=store_defenses(defenses, used, cache))
     if settings.profile == "paper":
         pace = _seconds_per_image(lab, data)
-    del data  # the workers need the memory
+    del data, used  # the workers need the memory
 
-    wanted = [
-        (seed, item)
-        for seed in range(seeds)
-        for study in studies
-        for item in study(replace(lab, seed=seed))
-        if seed == 0 or isinstance(item, Measure)
-    ]
-    waves = missing_jobs((job for _, item in wanted for job in item.jobs), cache)
+    wanted = [item for study in studies for item in study(lab)]
+    jobs = list(jobs_among(item.inputs for item in wanted))
+    waves = missing_jobs(jobs, cache)
     log.info(
         "%s, %s profile: %d jobs to run; the cache is %s",
         description["name"],
@@ -75,23 +78,13 @@ def run_studies(
     if settings.profile == "paper":
         hours = pace * sum(job.cost for wave in waves for job in wave) / 3600
         log.info("Expect roughly %.1f hours on this machine. A stopped run resumes.", hours)
-    worker_seconds = run_jobs(waves, cache, scheduler, initializer)
+    run_jobs(waves, cache, scheduler, initializer)
 
-    rows = []
-    pictures: dict[str, Array] = {}
-    for seed, item in wanted:
-        results = map(cache.load, item.jobs)
-        if isinstance(item, Picture):
-            pictures |= {
-                f"{item.name}/{key}": value for key, value in item.arrays(*results).items()
-            }
-        else:
-            labels = {"dataset": description["name"], "seed": seed, **item.labels}
-            rows += [labels | row for row in item.rows(*results)]
+    rows, pictures, warnings = _collect(wanted, cache)
     manifest = {
         "format_version": RESULTS_FORMAT,
         "settings": asdict(settings),
-        "seeds": list(range(seeds)),
+        "seeds": list(seeds),
         "data": description,
         "versions": {"python": platform.python_version()}
         | {name: version(name) for name in _PACKAGES},
@@ -101,12 +94,12 @@ def run_studies(
             "gpus": len(tf.config.list_physical_devices("GPU")),
             "workers": "dask" if scheduler else local_workers(),
         },
-        "timings": {
-            "seconds": round(time.perf_counter() - start, 1),
-            "worker_seconds": worker_seconds,
-        },
+        "timings": timings(jobs, cache),
+        "audit_warnings": warnings,
+        "user_defenses": [defense.record() for defense in lab.user_defenses],
     }
-    table = pd.DataFrame(rows, columns=COLUMNS).astype({"count": "Int64", "n": "Int64"})
+    table = pd.DataFrame(rows, columns=COLUMNS).assign(dataset=description["name"])
+    table = table.astype(dict.fromkeys(("seed", "count", "n"), "Int64"))
     with (
         atomic_path(out / "results.csv") as csv,
         atomic_path(out / "examples.npz") as npz,
@@ -117,7 +110,26 @@ def run_studies(
         record.write_text(json.dumps(manifest, indent=2) + "\n")
 
 
-def _stock_lab(settings: Settings, data: Dataset, cache: Cache) -> tuple[Lab, dict[str, Any]]:
+def _collect(
+    wanted: Sequence[Measure | Picture | AuditWarnings], cache: Cache
+) -> tuple[list[Row], dict[str, Array], list[Row]]:
+    rows: list[Row] = []
+    warnings: list[Row] = []
+    pictures: dict[str, Array] = {}
+    for item in wanted:
+        if isinstance(item, Measure):
+            rows += item.rows(cache.resolve)
+        elif isinstance(item, AuditWarnings):
+            warnings += item.records(cache.resolve)
+        else:
+            arrays = item.arrays(*cache.resolve(item.inputs))
+            pictures |= {f"{item.name}/{key}": value for key, value in arrays.items()}
+    return rows, pictures, warnings
+
+
+def _stock_lab(
+    settings: Settings, seeds: tuple[int, ...], data: Dataset, cache: Cache
+) -> tuple[Lab, dict[str, Any]]:
     """Put the images where the workers can read them."""
 
     def stock(x: Array, y: Array) -> Job:
@@ -135,9 +147,10 @@ def _stock_lab(settings: Settings, data: Dataset, cache: Cache) -> tuple[Lab, di
     train, test = stock(used.x_train, used.y_train), stock(used.x_test, used.y_test)
     description = {"name": data.name, "source": data.source, "sha256": data.fingerprint}
     sizes = {"train_images": len(used.x_train), "test_images": len(used.x_test)}
-    return Lab(
-        settings, train, test, len(used.x_train), data.image_shape, data.classes, 0
-    ), description | sizes
+    lab = Lab(
+        settings, train, test, len(used.x_train), data.image_shape, data.classes, seeds, seeds[0]
+    )
+    return lab, description | sizes
 
 
 def _seconds_per_image(lab: Lab, data: Dataset) -> float:

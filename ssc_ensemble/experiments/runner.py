@@ -2,12 +2,15 @@
 
 import gc
 import os
+import threading
 import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache as once
+from itertools import groupby
+from typing import Any
 
 import joblib
 import tensorflow as tf
@@ -16,6 +19,7 @@ from ..common.progress import progress_bar
 from .jobs import Cache, Job
 
 _MOST_LOCAL_WORKERS = 8  # each holds TensorFlow and the training set
+_SHORT = 20_000  # a job of a lower cost takes about as long as loading its networks
 
 
 def missing_jobs(wanted: Iterable[Job], cache: Cache) -> list[list[Job]]:
@@ -30,11 +34,23 @@ def missing_jobs(wanted: Iterable[Job], cache: Cache) -> list[list[Job]]:
         return depths[job.key]
 
     deepest = max(map(depth, wanted), default=0)
-    # Long jobs go first. Among the short ones, neighbours share models that are loaded already.
-    return [
-        sorted(waves[level], key=lambda job: (-job.cost, repr(job.arguments)))
-        for level in range(1, deepest + 1)
-    ]
+    return [sorted(waves[level], key=lambda job: -job.cost) for level in range(1, deepest + 1)]
+
+
+def timings(wanted: Iterable[Job], cache: Cache) -> dict[str, Any]:
+    """What these results cost, in this run or in the ones that left them in the cache."""
+    jobs, waiting = {}, list(wanted)
+    while waiting:
+        if (job := waiting.pop()).key not in jobs:
+            jobs[job.key] = job
+            waiting += job.needs
+    total, by_kind = 0.0, defaultdict[str, float](float)
+    for job in jobs.values():
+        working, waited = cache.seconds(job)
+        by_kind[job.function.__name__] += working
+        total += waited
+    rounded = {kind: round(seconds, 1) for kind, seconds in sorted(by_kind.items())}
+    return {"seconds": round(total, 1), "worker_seconds": rounded}
 
 
 def local_workers() -> int:
@@ -49,22 +65,33 @@ def run_jobs(
     cache: Cache,
     scheduler: str | None = None,
     initializer: Callable[[], None] | None = None,
-) -> dict[str, float]:
-    """Compute the waves in order, and return the workers' seconds for each kind of job."""
-    seconds: dict[str, float] = defaultdict(float)
+) -> None:
+    """Compute the waves in order."""
     if not waves:
-        return {}
-    total = sum(_weight(job) for wave in waves for job in wave)
+        return
+    total, clock = sum(_weight(job) for wave in waves for job in wave), time.perf_counter()
     with _backend(scheduler, initializer), progress_bar("jobs", total, "k images") as bar:
         bar.refresh()  # the first jobs are the longest, and would leave minutes of silence
         for wave in waves:
             parallel = joblib.Parallel(batch_size=1, return_as="generator_unordered")
-            for job, spent in parallel(
-                joblib.delayed(_work)(job, cache, os.getpid()) for job in wave
-            ):
-                seconds[job.function.__name__] += spent
-                bar.update(_weight(job))
-    return {kind: round(total, 1) for kind, total in seconds.items()}
+            tasks = (joblib.delayed(_work)(batch, cache, os.getpid()) for batch in _batches(wave))
+            for done in parallel(tasks):
+                before, clock = clock, time.perf_counter()
+                for job, seconds in done:
+                    cache.record_seconds(job, seconds, (clock - before) / len(done))
+                    bar.update(_weight(job))
+
+
+def _batches(wave: list[Job]) -> list[list[Job]]:
+    """Long jobs alone and first. Short ones that start from the same networks load them once."""
+
+    def networks(job: Job) -> str:
+        return repr(next(iter(job.arguments.values())))
+
+    short = sorted((job for job in wave if job.cost < _SHORT), key=networks)
+    together = [list(jobs) for _, jobs in groupby(short, networks)]
+    batches = [[job] for job in wave if job.cost >= _SHORT] + together
+    return sorted(batches, key=lambda batch: -sum(map(_weight, batch)))
 
 
 def _weight(job: Job) -> int:
@@ -75,8 +102,9 @@ def _weight(job: Job) -> int:
 @contextmanager
 def _backend(scheduler: str | None, initializer: Callable[[], None] | None) -> Iterator[None]:
     if scheduler is None:
+        start = _worker_start(initializer)
         with (
-            joblib.parallel_config("loky", n_jobs=local_workers(), initializer=initializer),
+            joblib.parallel_config("loky", n_jobs=local_workers(), initializer=start),
             warnings.catch_warnings(),
         ):
             # joblib replaces a worker that has grown, between jobs. That keeps memory bounded.
@@ -93,14 +121,35 @@ def _backend(scheduler: str | None, initializer: Callable[[], None] | None) -> I
         yield
 
 
-def _work(job: Job, cache: Cache, caller: int) -> tuple[Job, float]:
+def _worker_start(initializer: Callable[[], None] | None) -> Callable[[], None]:
+    """A closure, which a worker can run before it has imported this package."""
+    parent = os.getpid()
+
+    def end_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    def start() -> None:
+        # A killed parent cannot stop its workers, which would hold their memory for minutes.
+        threading.Thread(target=end_with_parent, daemon=True).start()
+        if initializer:
+            initializer()
+
+    return start
+
+
+def _work(jobs: list[Job], cache: Cache, caller: int) -> list[tuple[Job, float]]:
     if os.getpid() != caller:
         _set_up_worker()
     if not cache.folder.is_dir():
         raise FileNotFoundError(f"{cache.folder}: a worker cannot see the cache; it must be shared")
-    start = time.perf_counter()
-    cache.compute(job)
-    return job, time.perf_counter() - start
+    done = []
+    for job in jobs:
+        start = time.perf_counter()
+        cache.compute(job)
+        done.append((job, time.perf_counter() - start))
+    return done
 
 
 @once

@@ -4,17 +4,9 @@ from dataclasses import dataclass, replace
 
 from ..training import Schedule
 from ..training.hardening import HARDENING
+from .train_jobs import Architecture
 
 PROFILES = ("quick", "standard", "paper")
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """A builder in `ssc_ensemble.models`, with its options."""
-
-    builder: str
-    depth: int | None = None
-    width: float | None = None
 
 
 @dataclass(frozen=True)
@@ -53,12 +45,19 @@ class Settings:
     joint_etas: tuple[float, ...]
     ssc_eps: tuple[float, ...]
     audit_eps: tuple[float, ...]  # the points of its curve below `comparison_eps`
+    gradient_target: int  # the class that Figure 1 aims at
     ssc_thresholds: tuple[float, ...] = (0.03, 0.11, 0.2, 0.35)
+    cw_confidences: tuple[float, ...] = (0.2, 5.0, 15.0)  # the paper's kappa, then larger ones
+
+    seeds: int = 5
+    repeat_all: bool = False  # give the costly studies every seed, and not only the first
 
     train_images: int | None = None
     test_images: int | None = None  # for clean accuracy and false positives
-    attack_images: int = 1000
-    slow_attack_images: int = 200  # CW, JSMA and the audit's curves
+    attack_images: int = 500
+    slow_attack_images: int = 60  # CW and JSMA
+    audit_images: int = 100
+    ssc_attack_images: int = 200  # iterative attacks and the audit on the SSCNets network
     significance_images: int = 200
     cka_images: int = 500
     steps: int = 50
@@ -71,8 +70,13 @@ class Settings:
     hardening: Hardening | None = None
     full_size: bool = True  # the papers' own networks, so that their figures can be judged
 
+    @property
+    def headline_audit_eps(self) -> tuple[float, float]:
+        """One eps that separates the defenses, and the papers' own."""
+        return self.audit_eps[0], self.comparison_eps
 
-_MNIST_SCHEDULE = Schedule(4, 128, learning_rate=0.02, weight_decay=0.05)
+
+_MNIST_SCHEDULE = Schedule(2, 128, learning_rate=0.02, weight_decay=0.05)
 _CIFAR_SCHEDULE = Schedule(
     2, 128, learning_rate=0.004, weight_decay=0.05, shift=1, flip=True, muon_rate=0.05
 )
@@ -80,11 +84,11 @@ _MNIST = Settings(
     "mnist",
     "standard",
     network=Architecture("small_cnn"),
-    classifier_schedule=replace(_MNIST_SCHEDULE, epochs=6),
+    classifier_schedule=_MNIST_SCHEDULE,
     detector_schedule=_MNIST_SCHEDULE,
     ssc_network=Architecture("ssc_cnn", width=1.0),
     ssc_schedule=Schedule(1, learning_rate=0.002),
-    substitute_schedule=replace(_MNIST_SCHEDULE, learning_rate=0.003),
+    substitute_schedule=replace(_MNIST_SCHEDULE, epochs=4, learning_rate=0.003),
     minor_epochs=1,
     disjoint_epoch_factor=3,
     contrast_k=(0.45, 0.5, 0.55),
@@ -95,6 +99,7 @@ _MNIST = Settings(
     joint_etas=(0.4, 0.5, 0.6, 0.7, 0.8),
     ssc_eps=(0.05, 0.1, 0.2, 0.3),
     audit_eps=(0.05, 0.1, 0.2),
+    gradient_target=4,
     hardening=Hardening(0.3, HARDENING.epochs, (0.1, 0.2, 0.3, 0.35, 0.4), (1.0, 2.0, 3.0)),
 )
 _CIFAR10 = Settings(
@@ -116,8 +121,10 @@ _CIFAR10 = Settings(
     ssc_eps=(0.005, 0.01, 0.02, 0.04),
     audit_eps=(0.0025, 0.005, 0.01),
     hardening=Hardening(8 / 255, HARDENING.epochs, (4 / 255, 8 / 255, 12 / 255), (0.25, 0.5, 1.0)),
-    attack_images=500,
+    gradient_target=3,
+    seeds=1,
     slow_attack_images=100,
+    ssc_attack_images=100,
     full_size=False,
 )
 _CIFAR100 = replace(
@@ -126,6 +133,7 @@ _CIFAR100 = replace(
     network=Architecture("vgg", depth=19, width=1 / 8),
     classifier_schedule=replace(_CIFAR10.classifier_schedule, epochs=15),
     contrast_k=(0.15, 0.25, 0.35),
+    gradient_target=23,
 )
 DATASETS = {row.dataset: row for row in (_MNIST, _CIFAR10, _CIFAR100)}
 
@@ -145,6 +153,10 @@ def settings_for(dataset: str, profile: str = "standard", harden: bool = False) 
             minor_epochs=6 if is_mnist else 30,
             attack_images=10_000,
             slow_attack_images=10_000,
+            audit_images=10_000,
+            ssc_attack_images=10_000,
+            seeds=5,
+            repeat_all=True,
             ssc_cw_steps=row.cw_steps,
             hardening=plan and replace(plan, audit_images=10_000, curve_images=2000),
             full_size=True,
@@ -158,9 +170,13 @@ def settings_for(dataset: str, profile: str = "standard", harden: bool = False) 
             test_images=1000,
             attack_images=100,
             slow_attack_images=16,
+            audit_images=16,
+            ssc_attack_images=16,
+            seeds=1,
             significance_images=20,
             cka_images=100,
             ssc_thresholds=(0.11, 0.35),
+            cw_confidences=row.cw_confidences[::2],
             audit_eps=row.audit_eps[:1],
             steps=10,
             cw_steps=50,

@@ -7,23 +7,22 @@ import keras
 import numpy as np
 
 from .. import models
+from ..common.batches import map_batches
 from ..common.checks import Array
-from ..defenses import (
-    SSC,
-    ContrastSignificantFeatures,
-    Ensemble,
-    random_masks,
-    significant_weights,
-    split_and_shuffle,
-)
-from ..training import Schedule, fit, fit_adversarial_detector, fit_gradient_alignment
-from .jobs import Arrays, uses
-from .settings import Architecture
+from ..defenses import SSC, Ensemble
+from ..training.baselines import fit_gradient_alignment
+from ..training.detectors import DetectorSpec, significant_masks, train_detector
+from ..training.fitting import Schedule, fit
+from .jobs import Arrays
 
-TRAINING = (
-    *("models/networks", "defenses/selective", "defenses/shuffle"),
-    *("training/fitting", "training/muon"),
-)
+
+@dataclass(frozen=True)
+class Architecture:
+    """A builder in `ssc_ensemble.models`, with its options."""
+
+    builder: str
+    depth: int | None = None
+    width: float | None = None
 
 
 @dataclass(frozen=True)
@@ -32,21 +31,22 @@ class Filter:
     selective: bool = True
     threshold: float = 0.11
 
+    def layer(self) -> SSC:
+        return SSC(**asdict(self))
+
 
 @dataclass(frozen=True)
 class Recipe:
-    """One network and its training. `tiles` is split-and-shuffle's (grid, overlap)."""
+    """One classifier and its training."""
 
     architecture: Architecture
     classes: int
     schedule: Schedule
     seed: int
     filter: Filter | None = None
-    tiles: tuple[int, bool] | None = None
 
     def build(self, shape: tuple[int, ...], seed_offset: int = 0) -> keras.Model:
-        front = [SSC(**asdict(self.filter))] if self.filter else []
-        front += [split_and_shuffle(*self.tiles, seed=self.seed)] if self.tiles else []
+        front = [self.filter.layer()] if self.filter else []
         options = {k: v for k, v in asdict(self.architecture).items() if v is not None}
         builder = getattr(models, options.pop("builder"))
         return builder(shape, self.classes, front, self.seed + seed_offset, **options)
@@ -61,48 +61,55 @@ def unpack(split: Arrays, count: int | None = None) -> tuple[Array, Array]:
     return split["x"][:count] / np.float32(255), split["y"][:count]
 
 
-@uses(*TRAINING, "defenses/contrast")
-def train(
-    recipe: Recipe, data: Arrays, checkpoint: Path, masks: Arrays | None = None
-) -> keras.Model:
+def make_classifier(recipe: Recipe, data: Arrays, checkpoint: Path) -> keras.Model:
     x, y = unpack(data)
-    callbacks = [ContrastSignificantFeatures(list(masks.values()))] if masks else []
     model = recipe.build(x.shape[1:])
-    return fit(
-        model, x, y, recipe.schedule, seed=recipe.seed, callbacks=callbacks, checkpoint=checkpoint
-    )
+    return fit(model, x, y, recipe.schedule, seed=recipe.seed, checkpoint=checkpoint)
 
 
-@uses("defenses/significance")
-def find_masks(classifier: keras.Model, data: Arrays, count: int, k: float) -> Arrays:
-    masks = significant_weights(classifier, unpack(data, count)[0], k)
-    return {f"layer{index}": mask for index, mask in enumerate(masks)}
-
-
-@uses("defenses/contrast")
-def scatter_masks(masks: Arrays, seed: int) -> Arrays:
-    return dict(zip(masks, random_masks(list(masks.values()), seed), strict=True))
-
-
-@uses(*TRAINING, "training/baselines", "attacks/gradient_steps")
-def train_on_attacks(
-    recipe: Recipe, data: Arrays, classifier: keras.Model, eps: float, checkpoint: Path
+def make_detector(
+    spec: DetectorSpec,
+    classifier: keras.Model,
+    data: Arrays,
+    schedule: Schedule,
+    seed: int,
+    position: int,
+    masks: Arrays | None,
+    eps: float | None,
+    filter: Filter | None,
+    checkpoint: Path,
 ) -> keras.Model:
+    """The detector that `protect` trains, behind any filter."""
     x, y = unpack(data)
-    return fit_adversarial_detector(
-        recipe.build(x.shape[1:]),
+    if filter:
+        layer = filter.layer()
+        x = map_batches(lambda part: layer(part).numpy(), x, batch_size=1024, description="filter")
+    detector = train_detector(
+        spec,
         classifier,
         x,
         y,
-        eps,
-        recipe.schedule,
-        seed=recipe.seed,
+        schedule,
+        seed=seed,
+        position=position,
+        masks=list(masks.values()) if masks else (),
+        eps=eps,
         checkpoint=checkpoint,
     )
+    return put_behind(detector, filter) if filter else detector
 
 
-@uses(*TRAINING, "training/baselines")
-def train_misaligned(recipe: Recipe, data: Arrays, checkpoint: Path) -> keras.Model:
+def put_behind(network: keras.Model, filter: Filter) -> keras.Model:
+    images = keras.Input(network.input_shape[1:])
+    return keras.Model(images, network(filter.layer()(images)))
+
+
+def find_masks(classifier: keras.Model, data: Arrays, count: int, k: float) -> Arrays:
+    masks = significant_masks(classifier, unpack(data, count)[0], k)
+    return {f"layer{index}": mask for index, mask in enumerate(masks)}
+
+
+def make_misaligned(recipe: Recipe, data: Arrays, checkpoint: Path) -> keras.Model:
     x, y = unpack(data)
     classifier, detector = (recipe.build(x.shape[1:], offset) for offset in (0, 1))
     fit_gradient_alignment(
@@ -115,6 +122,5 @@ def take_member(ensemble: Ensemble, index: int) -> keras.Model:
     return ensemble.members[index]
 
 
-@uses("models/networks")
 def leave_untrained(recipe: Recipe, shape: tuple[int, ...]) -> keras.Model:
     return recipe.build(shape)

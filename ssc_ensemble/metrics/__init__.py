@@ -1,4 +1,4 @@
-"""Rates with their intervals, perturbation norms and layer similarity."""
+"""Rates and their differences with intervals, perturbation norms and layer similarity."""
 
 from .cka import linear_cka
 from .detection import (
@@ -11,14 +11,17 @@ from .detection import (
     undetected_error,
 )
 from .norms import perturbation_norms
+from .paired import PairedDifference, paired_difference
 from .rate import Rate
 
 __all__ = [
+    "PairedDifference",
     "Rate",
     "Verdict",
     "accuracy",
     "false_positive_rate",
     "linear_cka",
+    "paired_difference",
     "perturbation_norms",
     "roc_auc",
     "success_rate",

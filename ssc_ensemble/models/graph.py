@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import keras
+from keras import ops
 
 Tensor = Any
 _FLOATS_PER_BATCH = 2**26
@@ -81,6 +82,18 @@ def all_layers(model: keras.Model) -> list[keras.Layer]:
     return model._flatten_layers()
 
 
+def takes_whole_numbers(model: keras.Model) -> bool:
+    """Whether the model's input is of a type such as uint8."""
+    inputs = list(getattr(model, "inputs", None) or ())
+    return len(inputs) == 1 and "int" in inputs[0].dtype
+
+
+def _truncate(images: Tensor) -> Tensor:
+    """Keras's cast of an input to whole numbers, but with the gradient kept."""
+    images = ops.cast(images, "float32")
+    return ops.stop_gradient(ops.trunc(images)) + (images - ops.stop_gradient(images))
+
+
 def _functional(layer: Any) -> Any:
     if type(layer).call is keras.Sequential.call:
         return layer._functional
@@ -92,6 +105,10 @@ def _append_steps(
     model: Any, input_slots: list[int], steps: list[Step], fresh: Iterator[int]
 ) -> list[int]:
     slot_of = {id(tensor): slot for tensor, slot in zip(model.inputs, input_slots, strict=True)}
+    if takes_whole_numbers(model):
+        shape, (slot,) = model.inputs[0].shape[1:], input_slots
+        slot_of[id(model.inputs[0])] = truncated = next(fresh)
+        steps.append(Step(None, _truncate, (slot,), (truncated,), shape, shape))
     for depth in sorted(model._nodes_by_depth, reverse=True):
         for node in model._nodes_by_depth[depth]:
             if node.is_input or id(node.outputs[0]) in slot_of:

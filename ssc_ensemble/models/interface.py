@@ -13,6 +13,7 @@ from ..common.checks import Array, Bounds
 from .graph import Tensor
 
 _SMALLEST_PROBABILITY = 1e-37
+_KERAS_2_MODULES = ("tf_keras.", "tensorflow.python.keras.")
 
 
 @dataclass(frozen=True)
@@ -28,15 +29,31 @@ class Head:
 
     def logits(self, outputs: Tensor) -> Tensor:
         """One logit per class, up to a shift. A single unit stands for class 1 against class 0."""
-        outputs = ops.reshape(ops.cast(outputs, "float32"), (-1, self.units))
+        outputs = ops.reshape(ops.cast(only_output(outputs), "float32"), (-1, self.units))
         if self.units == 1:
             first = 1 - outputs if self.probabilities else ops.zeros_like(outputs)
             outputs = ops.concatenate([first, outputs], axis=1)
         return ops.log(outputs + _SMALLEST_PROBABILITY) if self.probabilities else outputs
 
 
+def only_output(outputs: Any) -> Tensor:
+    """A model's scores, out of any dict or list that holds nothing else."""
+    scores, *others = keras.tree.flatten(outputs)
+    if others:
+        raise TypeError(
+            "the model must return one array of class scores; "
+            "for an Ensemble, use `ensemble.classifier` or call `audit`"
+        )
+    return scores
+
+
 def input_shape(model: keras.Model) -> tuple[int | None, ...] | None:
     """The shape of one input, or None for a model that does not declare it."""
+    if any(kind.__module__.startswith(_KERAS_2_MODULES) for kind in type(model).__mro__):
+        raise TypeError(
+            "this is a Keras 2 (tf_keras) model, and Keras 3 is needed; convert it with "
+            "model.save('model.h5') and then keras.saving.load_model('model.h5')"
+        )
     if not isinstance(model, keras.Model):
         raise TypeError(f"expected a Keras model, got {type(model).__name__}")
     inputs = getattr(model, "inputs", None)
@@ -53,10 +70,16 @@ def input_shape(model: keras.Model) -> tuple[int | None, ...] | None:
 def image_shape(model: keras.Model) -> tuple[int, ...] | None:
     """The (height, width, channels) that a model takes, or None if it takes any size."""
     shape: Any = input_shape(model)
-    if shape is None or None in shape:
+    return None if shape is None or None in shape else declared_shape(model)
+
+
+def declared_shape(model: keras.Model) -> Any:
+    """(height, width, channels) with None for each open size, or None if nothing is declared."""
+    shape = input_shape(model)
+    if shape is None:
         return None
     shape = (*shape, 1) if len(shape) == 2 else shape
-    if len(shape) != 3 or shape[-1] > 4:
+    if len(shape) != 3 or (shape[-1] or 0) > 4:
         raise ValueError(f"the model takes shape {shape}, which is not a channels-last image")
     return shape
 
@@ -98,12 +121,7 @@ def read_head(outputs: Tensor) -> Head:
 
     The images outside the range push a lone logit out of [0, 1], which a sigmoid never leaves.
     """
-    if keras.tree.is_nested(outputs):
-        raise TypeError(
-            "the model must return one array of class scores; "
-            "for an Ensemble, attack `ensemble.classifier` or call `audit`"
-        )
-    values = ops.convert_to_numpy(ops.cast(outputs, "float32"))
+    values = ops.convert_to_numpy(ops.cast(only_output(outputs), "float32"))
     if values.ndim > 2 and values[0].size != values.shape[-1]:
         raise ValueError(f"the model returns shape {values.shape[1:]}, not one score per class")
     values = values.reshape(len(values), -1)

@@ -17,6 +17,24 @@ Shape = tuple[int, ...]
 _VGG_BLOCKS = {16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
 
 
+@keras.saving.register_keras_serializable(package="ssc_ensemble")
+class NearIdentity(keras.Initializer):
+    """A convolution kernel that passes its input on, so that depth does not slow training."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+
+    def __call__(self, shape: Shape, dtype: str | None = None) -> Any:
+        kernel = np.array(keras.initializers.GlorotUniform(self.seed)(shape))
+        height, width, channels, _ = shape
+        kernel[..., :channels] *= 0.1
+        kernel[height // 2, width // 2, :, :channels] += np.eye(channels)
+        return keras.ops.convert_to_tensor(kernel, dtype)
+
+    def get_config(self) -> dict[str, int]:
+        return {"seed": self.seed}
+
+
 class _Stack:
     """A chain of seeded layers."""
 
@@ -27,22 +45,15 @@ class _Stack:
 
     def add(self, *new_layers: keras.Layer) -> None:
         for layer in new_layers:
-            self._top, self._last = layer(self._top), layer
+            self._top = layer(self._top)
 
-    def conv(self, filters: int, size: int, **options: Any) -> None:
+    def conv(self, filters: int, size: int, near_identity: bool = False, **options: Any) -> None:
         if options.get("padding") == "same" and size == 3 and min(self._top.shape[1:3]) < size:
             # The same function. On AVX2, oneDNN trains a kernel wider than its input 100x slower.
             self.add(layers.ZeroPadding2D())
             options["padding"] = "valid"
-        self.add(layers.Conv2D(filters, size, kernel_initializer=self._initializer(), **options))
-
-    def pass_through(self) -> None:
-        """Start the last convolution near the identity, so that depth does not slow training."""
-        kernel = self._last.kernel.numpy()
-        height, width, channels, _ = kernel.shape
-        kernel[..., :channels] *= 0.1
-        kernel[height // 2, width // 2, :, :channels] += np.eye(channels)
-        self._last.kernel.assign(kernel)
+        initializer = NearIdentity(self._seed()) if near_identity else self._initializer()
+        self.add(layers.Conv2D(filters, size, kernel_initializer=initializer, **options))
 
     def dense(self, units: int, **options: Any) -> None:
         self.add(layers.Dense(units, kernel_initializer=self._initializer(), **options))
@@ -115,9 +126,14 @@ def vgg(
     stack = _Stack(input_shape, front, seed)
     for block, filters in enumerate((64, 128, 256, 512, 512)):
         for index in range(repeats := _VGG_BLOCKS[depth][block]):
-            stack.conv(round(filters * width), 3, padding="same", use_bias=False)
-            if block or index:
-                stack.pass_through()
+            is_first = block == index == 0
+            stack.conv(
+                round(filters * width),
+                3,
+                near_identity=not is_first,
+                padding="same",
+                use_bias=False,
+            )
             if index == repeats - 1:
                 stack.add(layers.MaxPooling2D(padding="same"))
             stack.normalize()

@@ -7,6 +7,7 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}"}
     | {"ε": r"$\varepsilon$", "θ": r"$\theta$", "η": r"$\eta$", "±": r"$\pm$", "∞": r"$\infty$"}
+    | {"κ": r"$\kappa$", "√": r"$\surd$", "†": r"\dag{}", "−": "$-$"}
 )
 # A spreadsheet runs a cell that starts like this as a formula. A plain number is harmless.
 _FORMULA = r"^(?![-+]?[\d.]+(e[-+]?\d+)?%?$)(?=[=+\-@\t\r])"

@@ -16,6 +16,18 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
+@dataclass(frozen=True)
+class Cell:
+    """A table cell: its text, notes in small print, and a style from the page's sheet."""
+
+    text: str
+    notes: tuple[str, ...] = ()
+    style: str = ""
+
+    def __str__(self) -> str:
+        return " ".join((self.text, *self.notes))
+
+
 @dataclass
 class Exhibit:
     """A table or a figure. `name` is the stem of its files."""
@@ -33,6 +45,15 @@ class Exhibit:
             # The layout is settled now, and working it out again would double the PDF's time.
             self.content.set_layout_engine("none")
             self.png = buffer.getvalue()
+
+    @property
+    def cells(self) -> list[list[Cell]]:
+        """A value may say how it is shown, by its `cell`."""
+        assert isinstance(self.content, pd.DataFrame)
+        return [
+            [v if isinstance(v, Cell) else getattr(v, "cell", Cell(str(v))) for v in row]
+            for row in self.content.itertuples(index=False)
+        ]
 
     @property
     def data_uri(self) -> str:

@@ -76,6 +76,23 @@ def panels(groups: Mapping[str, Series], xlabel: str, ylabel: str, percent: bool
     return figure
 
 
+def error_bars(series: Series, xlabel: str, ylabel: str) -> Figure:
+    """`lines` for a few measured rates, with a whisker at each and no band to suggest more."""
+    figure = Figure((6.5, 3.6), layout="constrained")
+    axes, handles = figure.subplots(), {}
+    for index, (name, points) in enumerate(series.items()):
+        value, low, high = _intervals(points.values())
+        whiskers = np.maximum([value - low, high - value], 0)
+        style = {"color": _colour(index), "marker": _MARKERS[index % len(_MARKERS)]}
+        handles[name] = axes.errorbar(
+            list(points), value, whiskers, ls=":", capsize=4, markersize=5, alpha=0.85, **style
+        )
+    axes.set(xlabel=xlabel, ylabel=ylabel, ylim=(-0.02, 1.02))
+    _finish(axes, percent=True)
+    _legend(figure, handles)
+    return figure
+
+
 def bars(series: Series, ylabel: str, percent: bool = True) -> Figure:
     """Grouped bars: a colour for each `{group: value}`, with whiskers for intervals."""
     groups = list(dict.fromkeys(group for points in series.values() for group in points))
@@ -125,9 +142,11 @@ def _colour(index: int) -> Any:
 def _legend(figure: Figure, handles: Mapping[str, Any]) -> None:
     widest = 0.7 + 0.085 * max(map(len, handles))  # inches
     columns = max(1, int(figure.get_figwidth() / widest))
-    figure.legend(
+    legend = figure.legend(
         handles.values(), handles, loc="outside upper center", ncols=columns, frameon=False
     )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
 
 
 def _finish(axes: Axes, percent: bool) -> None:

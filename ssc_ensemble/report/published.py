@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..experiments.catalog import DEFENSES, DefenseSpec
 from ..experiments.settings import DATASETS
 
 
@@ -11,7 +12,7 @@ class Published(NamedTuple):
 
     table: str
     study: str
-    defense: str
+    defense: DefenseSpec
     attack: str
     eps: float | None
     metric: str
@@ -115,7 +116,7 @@ _SUCCESS = {
         "contrast": (18.0, 20.9, 20.3, 25.7),
     },
 }
-# Tables VIII and IX: the least L2 norm of a successful joint step, for each eta.
+# Tables VIII and IX: the least L2 norm of a successful, unclipped joint step, for each eta.
 _LEAST_L2 = {
     "mnist": {
         "shuffle4": (6.87, 15.47, 25.79, 37.82, 51.58),
@@ -141,19 +142,19 @@ def published(dataset: str) -> Iterator[Published]:
     main_eps = (row.fgsm_eps, row.iterative_eps, row.iterative_eps, None)
     comparison_eps = (row.comparison_fgsm_eps, row.comparison_eps, row.comparison_eps, None)
     for table, accuracies in (("III", _TABLE_III), ("V", _TABLE_V)):
-        for defense, percent in accuracies[dataset].items():
-            yield Published(table, "clean", defense, "", None, "accuracy", percent / 100)
-    for defense in _TPR[dataset]:
-        table = "VI" if defense == "contrast" else "IV"
+        for name, percent in accuracies[dataset].items():
+            yield Published(table, "clean", DEFENSES[name], "", None, "accuracy", percent / 100)
+    for name in _TPR[dataset]:
+        table, spec = "VI" if name == "contrast" else "IV", DEFENSES[name]
         for metric, rates in (("tpr", _TPR), ("fpr", _FPR)):
-            for attack, eps, whole in zip(attacks, main_eps, rates[dataset][defense], strict=True):
-                yield Published(table, "detection", defense, attack, eps, metric, whole / 100)
-    for defense, percents in _SUCCESS[dataset].items():
+            for attack, eps, whole in zip(attacks, main_eps, rates[dataset][name], strict=True):
+                yield Published(table, "detection", spec, attack, eps, metric, whole / 100)
+    for name, percents in _SUCCESS[dataset].items():
         for attack, eps, percent in zip(attacks, comparison_eps, percents, strict=True):
             yield Published(
-                "VII", "comparison", defense, attack, eps, "success_rate", percent / 100
+                "VII", "comparison", DEFENSES[name], attack, eps, "success_rate", percent / 100
             )
-    for defense, norms in _LEAST_L2[dataset].items():
-        table = "IX" if defense == "contrast" else "VIII"
+    for name, norms in _LEAST_L2[dataset].items():
+        table, spec = "IX" if name == "contrast" else "VIII", DEFENSES[name]
         for eta, norm in zip(row.joint_etas, norms, strict=True):
-            yield Published(table, "joint", defense, "joint-fgsm", eta, "min_l2", norm)
+            yield Published(table, "joint", spec, "joint-fgsm", eta, "min_l2_unclipped", norm)

@@ -15,6 +15,8 @@ def write_report(folder: Path) -> tuple[str, pd.DataFrame]:
     """Draw everything from the folder's results, and return the title and the headline table."""
     results = Results.read(folder)
     parts = all_sections(results)
+    for part in parts:  # results from an earlier release lack some studies
+        part.items = [item for item in part.items if not _is_empty(item)]
     for name in ("tables", "figures"):
         (folder / name).mkdir(exist_ok=True)
     for part in parts:
@@ -26,7 +28,13 @@ def write_report(folder: Path) -> tuple[str, pd.DataFrame]:
         f"({results.settings['profile']} profile)"
     )
     (folder / "report.html").write_text(render(title, parts), "utf-8")
-    return title, headline(results)
+    return title, headline(results).map(lambda cell: getattr(cell, "short", cell))
+
+
+def _is_empty(item: str | Exhibit) -> bool:
+    return (
+        isinstance(item, Exhibit) and isinstance(item.content, pd.DataFrame) and item.content.empty
+    )
 
 
 def _save(exhibit: Exhibit, folder: Path) -> None:

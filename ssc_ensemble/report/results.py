@@ -1,51 +1,34 @@
 """Reading a results folder."""
 
 import json
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self, TextIO
 
 import numpy as np
 import pandas as pd
 
 from ..common.checks import Array
+from ..experiments.catalog import METRICS, MISALIGNED, DefenseSpec, defense_named
+from ..experiments.pooling import LABELS
 from ..experiments.reproduce import RESULTS_FORMAT
+from ..metrics.jackknife import Estimate
+from .numbers import Number
 
-_LABELS = ["study", "defense", "attacker", "attack", "eps", "setting", "metric"]
-_RATES = ("accuracy", "success_rate", "undetected_error", "tpr", "fpr", "masked", "broken_by")
-_METRIC_NAMES = {"tpr": "TPR", "fpr": "FPR", "min_l2": "least L2", "mean_cka": "mean CKA"}
-_ATTACK_NAMES = {
+Row = dict[str, Any]
+_TEXT = dict.fromkeys(("attacker", "attack", "setting", "without_seed", "without_images"), "")
+_ATTACK_TITLES = {
+    "bim": "BIM (weak step)",
+    "pgd": "PGD (weak step)",
+    "bim-full": "BIM (full step)",
+    "pgd-full": "PGD (full step)",
     "deepfool": "DeepFool",
     "joint-fgsm": "joint step",
     "joint-pgd": "joint PGD",
     "audit": "audit",
 }
-
-
-class Number(NamedTuple):
-    """One measurement. Over several seeds it is their mean, and `spread` their deviation."""
-
-    metric: str
-    value: float
-    low: float
-    high: float
-    hits: float
-    n: float
-    spread: float
-
-    def __str__(self) -> str:
-        if np.isnan(self.value):
-            return "none"
-        scale, digits, unit = (100, 1, "%") if self.metric in _RATES else (1, 2, "")
-        value, low, high, spread = (
-            f"{scale * part:.{digits}f}" for part in (self.value, self.low, self.high, self.spread)
-        )
-        if not np.isnan(self.spread):
-            return f"{value}{unit} ± {spread}"
-        interval = "" if np.isnan(self.low) else f" [{low}, {high}]"
-        count = "" if np.isnan(self.hits) else f" {self.hits:.0f}/{self.n:.0f}"
-        return f"{value}{unit}{interval}{count}"
 
 
 @dataclass(frozen=True)
@@ -59,10 +42,17 @@ class Results:
         manifest = json.loads((folder / "manifest.json").read_text())
         if manifest["format_version"] > RESULTS_FORMAT:
             raise ValueError(f"{folder} was written by a later release; upgrade ssc-ensemble")
-        text = dict.fromkeys(("attacker", "attack", "setting"), "")
-        rows = pd.read_csv(folder / "results.csv", dtype=dict.fromkeys(text, str)).fillna(text)
         with np.load(folder / "examples.npz") as arrays:
-            return cls(rows, manifest, dict(arrays))
+            return cls.from_csv(folder / "results.csv", manifest, dict(arrays))
+
+    @classmethod
+    def from_csv(
+        cls, csv: Path | TextIO, manifest: dict[str, Any], arrays: dict[str, Array]
+    ) -> Self:
+        rows = pd.read_csv(csv, dtype=dict.fromkeys(_TEXT, str))
+        if manifest.get("format_version") == 1:
+            rows, manifest = _from_format_1(rows, manifest)
+        return cls(rows.fillna(_TEXT), manifest, arrays)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -72,31 +62,51 @@ class Results:
     def is_sample(self) -> bool:
         return self.manifest["data"]["name"] != self.settings["dataset"]
 
-    def by_seed(self) -> list[Self]:
-        return [replace(self, rows=rows) for _, rows in self.rows.groupby("seed")]
+    @property
+    def headline_audit_eps(self) -> tuple[float, float]:
+        """One eps that separates the defenses, and the papers' own."""
+        return self.settings["audit_eps"][0], self.settings["comparison_eps"]
+
+    @property
+    def user_defenses(self) -> list[DefenseSpec]:
+        specs = map(defense_named, self.rows["defense"].unique())
+        return [spec for spec in specs if spec.is_users]
 
     @cached_property
-    def _studies(self) -> dict[tuple[str, str], list[dict[str, Any]]]:
-        groups = self.rows.groupby(_LABELS, dropna=False, sort=False)
-        table = groups[["value", "low", "high", "count", "n"]].mean()
-        table["spread"] = groups["value"].std()
-        studies: dict[tuple[str, str], list[dict[str, Any]]] = {}
-        for row in table.reset_index().to_dict("records"):
+    def _studies(self) -> dict[tuple[str, str], list[Row]]:
+        groups = defaultdict(list)
+        for row in self.rows.to_dict("records"):
             row["eps"] = None if np.isnan(row["eps"]) else row["eps"]
-            row["number"] = Number(
-                *(row[key] for key in ("metric", "value", "low", "high", "count", "n", "spread"))
-            )
-            studies.setdefault((row["study"], row["metric"]), []).append(row)
+            groups[tuple(row[label] for label in LABELS)].append(row)
+        found: list[Row] = [
+            dict(zip(LABELS, labels, strict=True)) | {"number": _number(rows)}
+            for labels, rows in groups.items()
+        ]
+        luck, studies = _luck(found), defaultdict(list)
+        for row in found:
+            row["number"] = replace(row["number"], luck=luck.get(_kind(row), np.nan))
+            row["title"] = defense_named(row["defense"]).title
+            studies[row["study"], row["metric"]].append(row)
         return studies
 
-    def select(self, study: str, metric: str, **labels: Any) -> list[dict[str, Any]]:
-        """The matching rows, each with its labels and its `number`."""
+    def select(self, study: str, metric: str, **labels: Any) -> list[Row]:
+        """The matching rows, each with its labels, its defense's `title` and its `number`."""
         rows = self._studies.get((study, metric), [])
-        return [row for row in rows if all(row[key] == value for key, value in labels.items())]
+        return [row for row in rows if all(_same(row[key], value) for key, value in labels.items())]
 
-    def one(self, study: str, metric: str, **labels: Any) -> Number:
-        (row,) = self.select(study, metric, **labels)
-        return row["number"]
+    def one(self, study: str, metric: str, defense: DefenseSpec, **labels: Any) -> Number:
+        """The only matching number, or an empty one if this run did not measure it."""
+        rows = self.select(study, metric, defense=defense.name, **labels)
+        (number,) = [row["number"] for row in rows] or [Number(metric)]
+        return number
+
+    def audited(self, defense: DefenseSpec, eps: float, metric: str = "undetected_error") -> Number:
+        rows = [
+            row
+            for study in ("audit", "harden", "headline")
+            for row in self.select(study, metric, defense=defense.name, attack="audit", eps=eps)
+        ]
+        return rows[0]["number"] if rows else Number(metric)
 
     def picture(self, name: str) -> dict[str, Array]:
         prefix = f"{name}/"
@@ -104,9 +114,60 @@ class Results:
 
 
 def attack_label(attack: str, eps: float | None = None) -> str:
-    name = _ATTACK_NAMES.get(attack, attack.upper().replace("-FULL", " full"))
+    name = _ATTACK_TITLES.get(attack, attack.upper())
     return name if eps is None else f"{name} {eps:.3g}"
 
 
 def metric_label(metric: str) -> str:
-    return _METRIC_NAMES.get(metric, metric.replace("_", " "))
+    return METRICS[metric].title
+
+
+def _same(stored: Any, wanted: Any) -> bool:
+    if isinstance(stored, float) and isinstance(wanted, float):
+        return abs(stored - wanted) <= 1e-5 * wanted  # results.csv keeps six digits
+    return stored == wanted
+
+
+def _number(rows: list[Row]) -> Number:
+    """One number from its rows: one for each seed, and one with no seed that pools them."""
+    own = [row for row in rows if not pd.isna(row["seed"])]
+    per_seed = tuple(row["value"] for row in own)
+    whole = [row for row in rows if pd.isna(row["seed"])] or own
+    if len(whole) > 1:  # format 1 pooled nothing
+        mean = float(pd.Series(per_seed).mean())
+        return Number(own[0]["metric"], mean, n=own[0]["n"], seeds=len(own), per_seed=per_seed)
+    (row,) = whole
+    replicates = [np.array(row[key].split(), float) for key in ("without_seed", "without_images")]
+    return Number(
+        **{key: row[key] for key in ("metric", "value", "low", "high", "n")},
+        hits=row["count"],
+        seeds=len(own),
+        per_seed=per_seed,
+        estimate=Estimate(row["value"], *replicates) if len(replicates[1]) else None,
+        covers_training=len(own) > 1,
+    )
+
+
+def _kind(row: Row) -> tuple[Any, ...]:
+    """Numbers whose luck is comparable: on clean images, under attack, or audited at one eps."""
+    return row["metric"], bool(row["attack"]), row["eps"] if row["attack"] == "audit" else None
+
+
+def _luck(rows: list[Row]) -> dict[tuple[Any, ...], float]:
+    """For each kind of number, the largest standard deviation between seeds."""
+    largest: dict[tuple[Any, ...], float] = {}
+    for row in rows:
+        values = np.array(row["number"].per_seed)
+        # Gradient alignment's penalty takes hold in some seeds only. Nothing else is trained so.
+        if len(values) > 1 and np.isfinite(values).all() and row["defense"] != MISALIGNED.name:
+            largest[_kind(row)] = max(largest.get(_kind(row), 0), values.std(ddof=1))
+    return largest
+
+
+def _from_format_1(
+    rows: pd.DataFrame, manifest: dict[str, Any]
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """It has no jackknife replicates, so its numbers are shown but decide no claim."""
+    rows = rows.assign(without_seed="", without_images="")
+    rows["study"] = rows["study"].replace("audit-curve", "audit")
+    return rows, manifest | {"audit_warnings": None}

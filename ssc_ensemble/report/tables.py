@@ -1,45 +1,65 @@
-"""The report's tables. Every cell is text."""
+"""The report's tables. A cell keeps its number or its verdict until it is rendered."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import pandas as pd
 
-from .claims import measured
+from ..experiments.catalog import defense_named
+from .figure_claims import measured, published_text
+from .judging import Claim
 from .published import published
-from .results import Results, attack_label, metric_label
+from .results import Results, Row, attack_label, metric_label
+from .user_rows import warning_for
 
-Row = dict[str, Any]
+WARNING = "Why it may be overrated"
 
 
 def headline(results: Results) -> pd.DataFrame:
-    """Clean behaviour, then success under the paper's attackers beside success under the audit."""
-    eps = results.settings["comparison_eps"]
+    """Clean behaviour, then success under the paper's attackers beside error under the audit."""
     paper = {
-        (figure.defense, figure.attack): f"{figure.value:.1%}"
+        (figure.defense, figure.attack): published_text(figure)
         for figure in published(results.settings["dataset"])
         if figure.table == "VII"
     }
-    audits = {
-        row["defense"]: row["number"]
-        for study in ("audit", "harden")
-        for row in results.select(study, "undetected_error", attack="audit", eps=eps)
-    }
     rows = []
     for clean in results.select("headline", "accuracy", attack=""):
-        name = clean["defense"]
-        flagged = results.one("headline", "fpr", defense=name, attack="")
+        spec = defense_named(clean["defense"])
         row = {
-            "Defense": name,
-            "Accuracy": f"{clean['value']:.1%}",
-            "Clean flagged": f"{flagged.value:.1%}",
+            "Defense": spec.title,
+            "Seeds": clean["number"].seeds,
+            "Accuracy": clean["number"],
+            "Clean flagged": results.one("headline", "fpr", spec, attack=""),
         }
-        for attacked in results.select("headline", "success_rate", defense=name):
-            label = attack_label(attacked["attack"], attacked["eps"])
-            row[f"{label}: paper"] = paper.get((name, attacked["attack"]), "")
-            row[f"{label}: our success rate"] = str(attacked["number"])
-        rows.append(row | {f"Audit {eps:g}: undetected error": str(audits.get(name, ""))})
-    return pd.DataFrame(rows)
+        for each in results.select(
+            "headline", "success_rate", defense=spec.name, attacker="white-box"
+        ):
+            row[f"{attack_label(each['attack'], each['eps'])}: success"] = each["number"]
+            row[f"{each['attack'].upper()}: published"] = paper.get((spec, each["attack"]), "")
+        for eps in results.headline_audit_eps:
+            row[f"Audit {eps:g}: undetected error"] = results.audited(spec, eps)
+        if warning := warning_for(results, spec):
+            row[WARNING] = warning
+        rows.append(row)
+    return pd.DataFrame(rows).fillna("")
+
+
+def claims(judged: Sequence[Claim], tested: str, audited: str) -> pd.DataFrame:
+    """`tested` and `audited` head the columns of those numbers."""
+    rows = [
+        {
+            "Source": claim.source,
+            "Claim": claim.text,
+            "Published": claim.published,
+            "Measured": " against ".join(number.short for number in claim.compared),
+            tested: claim.tested,
+            audited: claim.audited or "",
+            "Verdict": claim.verdict,
+            "Why": claim.why,
+        }
+        for claim in judged
+    ]
+    return _without_blank_columns(pd.DataFrame(rows))
 
 
 def beside_published(results: Results, *tables: str) -> pd.DataFrame:
@@ -50,30 +70,28 @@ def beside_published(results: Results, *tables: str) -> pd.DataFrame:
             continue
         row = {
             "Table": figure.table,
-            "Defense": figure.defense,
+            "Defense": figure.defense.title,
             "Attack": attack_label(figure.attack, figure.eps),
             "Metric": metric_label(figure.metric),
-            "Published": f"{figure.value:.2f}"
-            if figure.metric == "min_l2"
-            else f"{figure.value:.2%}",
-            "Ours": str(measured(results, figure)),
+            "Published": published_text(figure),
+            "Ours": measured(results, figure),
         }
         if figure.attack in ("bim", "pgd") and figure.metric != "fpr":
             stronger = figure._replace(attack=f"{figure.attack}-full")
-            row["Ours at full strength"] = str(measured(results, stronger))
+            row["Ours with the full step"] = measured(results, stronger)
+        if figure.study == "joint":
+            row["Ours, clipped"] = measured(results, figure._replace(metric="min_l2"))
         rows.append(row)
-    table = pd.DataFrame(rows).fillna("")
-    return table.loc[:, (table != "").any()]
+    return _without_blank_columns(pd.DataFrame(rows).fillna(""))
 
 
 def pivot(
     rows: Iterable[Row], title: str, index: Callable[[Row], str], column: Callable[[Row], str]
 ) -> pd.DataFrame:
-    cells: dict[str, dict[str, str]] = {}
+    cells: dict[str, dict[str, Any]] = {}
     for row in rows:
-        cells.setdefault(index(row), {})[column(row)] = str(row["number"])
-    table = pd.DataFrame.from_dict(cells, orient="index").reindex(cells).fillna("")
-    return table.rename_axis(title).reset_index()
+        cells.setdefault(index(row), {title: index(row)})[column(row)] = row["number"]
+    return pd.DataFrame(cells.values()).fillna("")
 
 
 def attacks_by_defense(results: Results, study: str, metric: str, **labels: Any) -> pd.DataFrame:
@@ -88,8 +106,16 @@ def attack_and_mode(row: Row) -> str:
 
 
 def defense(row: Row) -> str:
-    return row["defense"]
+    return row["title"]
 
 
 def metric(row: Row) -> str:
     return metric_label(row["metric"])
+
+
+def setting(row: Row) -> str:
+    return row["setting"]
+
+
+def _without_blank_columns(table: pd.DataFrame) -> pd.DataFrame:
+    return table.loc[:, (table != "").any()]

@@ -1,8 +1,9 @@
 """Making detectors and ensembles."""
 
 from .baselines import fit_adversarial_detector, fit_gradient_alignment
+from .calibration import calibrate
 from .fitting import Schedule, fit
-from .hardening import calibrate, harden
+from .hardening import harden
 from .protection import protect
 
 __all__ = [

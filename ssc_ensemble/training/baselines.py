@@ -11,6 +11,7 @@ from ..attacks import fgsm
 from ..common.checks import UNIT_RANGE, Array, Bounds, check_labels
 from ..models.graph import Tensor
 from ..models.interface import Head, head_of
+from .checkpoints import Checkpoint
 from .fitting import Schedule, descend, fit, run_epochs
 
 
@@ -24,7 +25,7 @@ def fit_adversarial_detector(
     *,
     share: float = 0.5,
     seed: int = 0,
-    checkpoint: Path | None = None,
+    checkpoint: Path | Checkpoint | None = None,
     bounds: Bounds = UNIT_RANGE,
 ) -> keras.Model:
     """Train on `x` plus FGSM versions of a `share` of it, made on `classifier` (Tramèr)."""
@@ -43,7 +44,7 @@ def fit_gradient_alignment(
     *,
     weight: float = 0.5,
     seed: int = 0,
-    checkpoint: Path | None = None,
+    checkpoint: Path | Checkpoint | None = None,
 ) -> None:
     """Train both models together, penalizing the cosine between their input gradients.
 
@@ -54,7 +55,7 @@ def fit_gradient_alignment(
     trainer = _AlignmentTrainer(members, heads, weight)
     trainer.compile(schedule.optimizer(len(x)))
     labels = check_labels(y, len(x), heads[0].classes)
-    run_epochs(trainer, x, labels, schedule, seed, checkpoint=checkpoint)
+    run_epochs(trainer, x, labels, schedule, seed, checkpoint=checkpoint, settings=[weight])
 
 
 class _AlignmentTrainer(keras.Model):

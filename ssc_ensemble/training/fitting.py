@@ -1,7 +1,7 @@
 """One training loop for every network: seeded, and able to resume after a kill."""
 
+import logging
 import math
-import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +11,13 @@ import numpy as np
 import tensorflow as tf
 
 from ..common.checks import UNIT_RANGE, Array, Bounds, check_count, check_labels
-from ..common.files import atomic_path
 from ..common.progress import progress_bar
 from ..models.graph import Tensor
 from ..models.interface import head_of
+from .checkpoints import Checkpoint, key_of
 from .muon import ConvolutionMuon
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -64,13 +66,13 @@ def fit(
     *,
     seed: int = 0,
     callbacks: Sequence[keras.callbacks.Callback] = (),
-    checkpoint: Path | None = None,
+    checkpoint: Path | Checkpoint | None = None,
     bounds: Bounds = UNIT_RANGE,
 ) -> keras.Model:
     """Train `model` in place with cross-entropy, and return it.
 
-    With `checkpoint`, the state is saved there after each epoch. A later call carries on from it
-    and ends with the same weights as an unbroken run.
+    With `checkpoint`, the state is saved there after each epoch. A later call with the same data,
+    settings and starting weights carries on from it, and ends as an unbroken run would.
     """
     head = head_of(model, x.shape[1:], bounds)
     losses = keras.losses
@@ -79,7 +81,8 @@ def fit(
     trainer = keras.Sequential([keras.Input(x.shape[1:]), model])
     trainer.compile(schedule.optimizer(len(x)), loss(from_logits=not head.probabilities))
     y = check_labels(y, len(x), head.classes)
-    run_epochs(trainer, x, y, schedule, seed, callbacks, checkpoint)
+    masks = [mask for callback in callbacks for mask in getattr(callback, "masks", ())]
+    run_epochs(trainer, x, y, schedule, seed, callbacks, checkpoint, settings=masks)
     return model
 
 
@@ -90,9 +93,16 @@ def run_epochs(
     schedule: Schedule,
     seed: int,
     callbacks: Sequence[keras.callbacks.Callback] = (),
-    checkpoint: Path | None = None,
+    checkpoint: Path | Checkpoint | None = None,
+    settings: Sequence[object] = (),
 ) -> None:
-    """Run a compiled model's `fit`, an epoch at a time."""
+    """Run a compiled model's `fit`, an epoch at a time.
+
+    A `checkpoint` that is only a path is keyed by the arguments, and by any other `settings`.
+    """
+    if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
+        key = key_of(x, y, schedule, seed, *settings, *trainer.get_weights())
+        checkpoint = Checkpoint.at(checkpoint, key)
     trainer.optimizer.build(trainer.trainable_variables)
     # Unlike Keras's own backups, this includes the state of dropout's random generators.
     state = [*trainer.variables, *trainer.optimizer.variables]
@@ -115,9 +125,8 @@ def run_epochs(
             data = tf.data.Dataset.from_generator(batches, output_signature=signature)
             data = data.apply(tf.data.experimental.assert_cardinality(steps)).with_options(options)
             trainer.fit(data, shuffle=False, verbose=0, callbacks=list(callbacks))
-            if checkpoint:
-                with atomic_path(checkpoint) as scratch:
-                    np.savez(scratch, *(variable.numpy() for variable in state), epochs=epoch + 1)
+            if checkpoint and checkpoint.path:
+                checkpoint.save([variable.numpy() for variable in state], epoch + 1)
 
 
 def descend(trainer: keras.Model, loss: Tensor) -> dict[str, Tensor]:
@@ -127,16 +136,15 @@ def descend(trainer: keras.Model, loss: Tensor) -> dict[str, Tensor]:
     return {"loss": loss}
 
 
-def _restore(checkpoint: Path, state: list[keras.Variable]) -> int:
-    """Load a checkpoint and return its number of epochs. A missing or damaged one counts as 0."""
-    try:
-        with checkpoint.open("rb") as file:
-            saved = dict(np.load(file))
-    except (OSError, EOFError, ValueError, zipfile.BadZipFile):
+def _restore(checkpoint: Checkpoint, state: list[keras.Variable]) -> int:
+    """Load a checkpoint, if it fits, and return its number of epochs."""
+    epochs, values = checkpoint.load()
+    if [value.shape for value in values] != [tuple(variable.shape) for variable in state]:
         return 0
-    epochs = int(saved.pop("epochs"))
-    for variable, value in zip(state, saved.values(), strict=True):
-        variable.assign(value)
+    log.info("Resuming after epoch %d.", epochs)
+    for variable, value in zip(state, values, strict=True):
+        # NumPy stores bfloat16 as bytes of no type.
+        variable.assign(value.view(variable.numpy().dtype))
     return epochs
 
 

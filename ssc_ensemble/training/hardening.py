@@ -1,5 +1,6 @@
 """Adversarial training for a defense that may abstain."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,19 +8,22 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from numpy.typing import ArrayLike
 
-from ..common.checks import UNIT_RANGE, Bounds, check_bounds, check_count, check_number
+from ..attacks.losses import rival_log_odds
+from ..common.budget import check_budget
+from ..common.checks import UNIT_RANGE, Bounds, check_bounds, check_count
 from ..data import DataSource, load_dataset
 from ..data.dataset import to_bounds
+from ..data.identity import pack_digests
 from ..defenses import Ensemble
+from ..defenses.ensemble import check_destination
 from ..models import robust_cnn
 from ..models.graph import Tensor
+from .calibration import calibrate, check_rate, held_out_count
+from .checkpoints import Checkpoint, key_of
 from .fitting import Schedule, descend, run_epochs
 
 HARDENING = Schedule(epochs=24, batch_size=128, learning_rate=0.003, weight_decay=0.02, shift=1)
-_CALIBRATION_IMAGES = 5000
-_CALIBRATION_SHARE = 0.2
 _RAMP_SHARE = 0.2  # of training, during which eps grows from zero
 _ATTACK_STEPS = (0.6, 0.5, 0.4, 0.3, 0.2)  # as shares of the width of each pixel's interval
 _CLEAN_MARGIN = 1.0
@@ -27,38 +31,47 @@ _CLEAN_MARGIN = 1.0
 
 def harden(
     data: DataSource,
-    eps: float = 0.3,
+    eps: float | None = None,
     false_positive_rate: float = 0.02,
     *,
     members: int = 1,
     epochs: int | None = None,
     shape: tuple[int, ...] | None = None,
+    class_names: Sequence[str] | None = None,
     bounds: Bounds = UNIT_RANGE,
     seed: int = 0,
-    checkpoint: Path | None = None,
+    checkpoint: str | Path | bool | None = True,
+    out: str | Path | None = None,
 ) -> Ensemble:
     """Train an Ensemble that is either right or abstains under L-infinity attacks of size `eps`.
 
     Args:
         data: anything that `load_dataset` takes. Its test split is never looked at.
-        eps: the attacker's budget, in the units of `bounds`.
+        eps: the attacker's budget, in the units of `bounds`; 0.3 of that range by default.
         false_positive_rate: the share of clean images to flag. The threshold is set on training
             images that the networks never see.
         members: how many networks must agree. They are trained together, against a joint attack.
         epochs: passes over the training images; 24 by default.
         shape: the (height, width, channels) to resize image files to.
+        class_names: the ensemble's classes, in order; the data's own by default.
         bounds: the range of the input that the ensemble will take.
         seed: for the weights, the order of the images and the attacks.
-        checkpoint: an `.npz` file to save each epoch to, and to resume from.
+        checkpoint: an `.npz` file to save each epoch to: one in the cache by default, and none if
+            False. A call with the same settings and data resumes from it. Success removes it.
+        out: a `.keras` file to save the ensemble to, before the checkpoint is removed.
     """
     low, high = bounds = check_bounds(bounds)
-    unit_eps = check_number("eps", eps) / (high - low)
-    if unit_eps >= 0.5:
-        raise ValueError(f"eps = {eps:g} can turn every image the same grey within bounds {bounds}")
+    eps = check_budget(eps, bounds)
+    unit_eps = eps / (high - low)
     check_count("members", members)
-    dataset = load_dataset(data, shape=shape, bounds=bounds)
+    out = None if out is None else check_destination(out)
+    dataset = load_dataset(data, shape=shape, bounds=bounds, class_names=class_names)
+    if not len(dataset.x_train):
+        raise ValueError(f"{dataset.name} has no training split to train on")
+    if dataset.classes < 2:
+        raise ValueError(f"{dataset.name} has only one class, and a classifier needs two or more")
     held_out = held_out_count(len(dataset.x_train))
-    _check_rate(false_positive_rate, held_out)
+    check_rate(false_positive_rate, held_out)
     x, y = dataset.x_train[held_out:], dataset.y_train[held_out:]
 
     seeds = np.random.default_rng(seed).integers(2**31, size=members).tolist()
@@ -67,45 +80,25 @@ def harden(
     ramp_steps = _RAMP_SHARE * schedule.epochs * schedule.steps_per_epoch(len(x))
     trainer = _AdversarialTrainer(networks, unit_eps, ramp_steps, seed)
     trainer.compile(schedule.optimizer(len(x)))
-    run_epochs(trainer, x, y, schedule, seed, checkpoint=checkpoint)
+    key = key_of("harden", x, y, dataset.classes, unit_eps, members, schedule, seed)
+    progress = Checkpoint.at(checkpoint, key)
+    run_epochs(trainer, x, y, schedule, seed, checkpoint=progress)
 
     networks = [_behind_dead_zone(network, eps, bounds) for network in networks]
-    ensemble = Ensemble(networks[0], networks[1:], bounds, dataset.class_names, min_margin=0)
-    return calibrate(ensemble, to_bounds(dataset.x_train[:held_out], bounds), false_positive_rate)
-
-
-def calibrate(ensemble: Ensemble, x: ArrayLike, false_positive_rate: float) -> Ensemble:
-    """The same members, with the `min_margin` that flags this share of new clean images.
-
-    `x` must be clean images that the members were not trained on. Disagreement is always
-    flagged, so the rate cannot go below the members' own rate of disagreement.
-    """
-    margins = ensemble.min_margin - ensemble.detect(x).score
-    _check_rate(false_positive_rate, len(margins))
-    margin = max(0.0, float(np.quantile(margins, false_positive_rate, method="weibull")))
-    return Ensemble(
-        ensemble.classifier,
-        ensemble.detectors,
-        ensemble.bounds,
-        ensemble.class_names,
-        margin,
-        ensemble.image_shape,
+    ensemble = Ensemble(
+        networks[0],
+        networks[1:],
+        bounds,
+        dataset.class_names,
+        min_margin=0,
+        trained_on=pack_digests(dataset.x_train),
     )
-
-
-def held_out_count(training_images: int) -> int:
-    """How many of the first training images `harden` keeps for the threshold."""
-    return min(_CALIBRATION_IMAGES, int(_CALIBRATION_SHARE * training_images))
-
-
-def _check_rate(false_positive_rate: float, images: int) -> None:
-    if not 0 < check_number("false_positive_rate", false_positive_rate) < 1:
-        raise ValueError(f"false_positive_rate must be between 0 and 1, got {false_positive_rate}")
-    if (images + 1) * false_positive_rate < 1:
-        raise ValueError(
-            f"{images} held-out images are too few to set a false_positive_rate of "
-            f"{false_positive_rate}; use more images, or ask for a higher rate"
-        )
+    unseen = to_bounds(dataset.x_train[:held_out], bounds)
+    ensemble = calibrate(ensemble, unseen, false_positive_rate)
+    if out:
+        ensemble.save(out)
+    progress.remove()
+    return ensemble
 
 
 def _behind_dead_zone(network: keras.Model, eps: float, bounds: Bounds) -> keras.Model:
@@ -135,7 +128,7 @@ class _AdversarialTrainer(keras.Model):
         x, y = batch
         clean, attacked = _dead_zone(x, self.eps), self._attack(x, y)
         losses = [
-            tf.nn.softplus(_rival_log_odds(member(images), y) + margin)
+            tf.nn.softplus(rival_log_odds(y, member(images)) + margin)
             for member in self.members
             for images, margin in ((clean, _CLEAN_MARGIN), (attacked, 0.0))
         ]
@@ -150,17 +143,6 @@ class _AdversarialTrainer(keras.Model):
         for share in _ATTACK_STEPS:
             # The summed logits pull all members towards the same wrong class.
             logits = sum(member(x_adv) for member in self.members)
-            (slope,) = tf.gradients(_rival_log_odds(logits, y), x_adv)
+            (slope,) = tf.gradients(rival_log_odds(y, logits), x_adv)
             x_adv = tf.clip_by_value(x_adv + share * (high - low) * tf.sign(slope), low, high)
         return tf.stop_gradient(x_adv)
-
-
-def _rival_log_odds(logits: Tensor, classes: Tensor) -> Tensor:
-    """log((1 - p) / p) for the given classes.
-
-    Cross-entropy is the softplus of this, so both gradients point the same way, but this one
-    does not vanish on confident logits.
-    """
-    chosen = tf.one_hot(classes, logits.shape[1], on_value=True, off_value=False)
-    rivals = tf.reduce_logsumexp(tf.where(chosen, -np.inf, logits), axis=1)
-    return rivals - tf.reduce_sum(tf.where(chosen, logits, 0.0), axis=1)

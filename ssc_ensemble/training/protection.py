@@ -2,35 +2,32 @@
 
 import logging
 import math
-import zlib
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import keras
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
-from ..common.checks import UNIT_RANGE, Array, Bounds, check_bounds, check_labels
+from ..adaptive.setup import check_dataset
+from ..common.checks import UNIT_RANGE, Array, Bounds, check_bounds
 from ..data import Dataset, DataSource, load_dataset
 from ..data.dataset import to_bounds
-from ..defenses import (
-    ContrastSignificantFeatures,
-    Ensemble,
-    random_masks,
-    significant_weights,
-    split_and_shuffle,
-)
-from ..defenses.shuffle import TILINGS
-from ..metrics import Rate
+from ..data.identity import pack_digests
+from ..data.reading import some_of
+from ..defenses import Ensemble
+from ..defenses.ensemble import check_destination
+from ..models.front import own_resize, own_size
 from ..models.graph import flatten
-from ..models.interface import image_shape, shaped_for
-from .baselines import fit_adversarial_detector
-from .cloning import fresh_copy
-from .fitting import Schedule, fit
+from ..models.interface import declared_shape
+from ..models.joining import as_predicted
+from .calibration import calibrate, check_rate, held_out_count
+from .checkpoints import Checkpoint, key_of
+from .cloning import architecture_of, check_copyable
+from .detectors import DETECTORS, significant_masks, train_detector
+from .fitting import Schedule
 
-DETECTORS = (*TILINGS, "contrast", "random-mask", "reinit", "adversarial-detector")
 _TRAINING_STEPS = 1500
-_ADVERSARIAL_EPS = 8 / 255  # of the input range
-_IMAGES_TO_CHECK = 1000
 log = logging.getLogger(__name__)
 
 
@@ -40,9 +37,15 @@ def protect(
     detectors: Sequence[str] = ("shuffle9", "contrast"),
     *,
     epochs: int | None = None,
+    schedule: Schedule | None = None,
+    false_positive_rate: float | None = None,
+    shape: tuple[int, ...] | None = None,
+    class_names: Sequence[str] | None = None,
     bounds: Bounds = UNIT_RANGE,
     seed: int = 0,
     check_accuracy: bool = True,
+    checkpoint: str | Path | bool | None = True,
+    out: str | Path | None = None,
 ) -> Ensemble:
     """Train detectors with the classifier's architecture. The classifier is never changed.
 
@@ -52,110 +55,116 @@ def protect(
         detectors: any of "shuffle4", "shuffle9", "shuffle4-disjoint", "shuffle9-disjoint",
             "contrast", "random-mask", "reinit" and "adversarial-detector".
         epochs: per detector. The default is 4 to 30, more for smaller datasets.
+        schedule: the rest of the training recipe. The default is cautious, to suit any model.
+        false_positive_rate: the share of clean images to flag, set on training images that the
+            detectors never see. Without it, any dissent is flagged.
+        shape: the (height, width, channels) to resize image files to, if the model takes any size.
+        class_names: the names of the classifier's outputs, to match the data's classes with.
         bounds: the range of the classifier's input.
         seed: for the detectors' weights and the order of the tiles.
-        check_accuracy: stop if the classifier does no better than chance on `data`.
+        check_accuracy: stop if another input range, preprocessing or class order fits better.
+        checkpoint: an `.npz` path to save each epoch beside: one in the cache by default, and none
+            if False. A call with the same settings and data resumes from it. Success removes it.
+        out: a `.keras` file to save the ensemble to, before the checkpoint is removed.
     """
     names = [detectors] if isinstance(detectors, str) else list(detectors)
     if not names or set(names) - set(DETECTORS):
         raise ValueError(f"detectors must be one or more of {', '.join(DETECTORS)}; got {names}")
     if isinstance(classifier, Ensemble):
         raise ValueError("this is an ensemble already; protect takes a plain classifier")
-    bounds, shape = check_bounds(bounds), image_shape(classifier)
+    bounds, classifier = check_bounds(bounds), as_predicted(classifier, shape)
     graph = flatten(classifier)
-    if graph.steps[0].layer is classifier:
-        raise ValueError("protect needs a Sequential or functional model, not a subclassed one")
-    if not classifier.trainable_weights:
-        raise ValueError("every layer of the classifier is frozen, so a detector could not learn")
-    dataset = load_dataset(data, shape=shape, bounds=bounds)
+    check_copyable(classifier)
+    if out is not None:
+        # Each member takes at least a byte for each weight.
+        out = check_destination(out, (1 + len(names)) * classifier.count_params())
+    shape = shape or _shape_to_read(classifier)
+    resize = own_resize(classifier, shape)
+    dataset = load_dataset(data, shape=shape, bounds=bounds, class_names=class_names, resize=resize)
     if not len(dataset.x_train):
         raise ValueError(f"{dataset.name} has no training split to train detectors on")
     alone = Ensemble.around(classifier, dataset.x_train, bounds)
-    check_data_fits(alone, dataset, check_accuracy)
+    dataset = load_dataset(dataset, class_names=class_names, classes=alone.classes)
+    check_dataset(alone, dataset, check_accuracy)
+    _warn_of_absent_classes(dataset, alone.classes)
 
-    x, y = to_bounds(dataset.x_train, bounds), dataset.y_train
-    # The backward pass keeps every activation, but batch normalization needs a few images.
-    room = graph.batch_size(dataset.image_shape)
-    batch_size = int(np.clip(min(2 * room, len(x) // 16), 4, 64))
-    if epochs is None:
-        epochs = int(np.clip(math.ceil(_TRAINING_STEPS * batch_size / len(x)), 4, 30))
-    schedule = Schedule(epochs, batch_size, learning_rate=0.003)
-    masks = []
-    if {"contrast", "random-mask"} & set(names):
-        # Each image costs one pass for each pixel, so large networks get fewer of both.
-        images, pixels = np.clip([2 * room, 4 * room], [8, 16], [200, 400])
-        masks = significant_weights(classifier, x[:images], max_pixels=pixels)
-        log.info("Significant neurons: %s.", ", ".join(f"{m.sum()} of {m.size}" for m in masks))
+    held_out = 0
+    if false_positive_rate is not None:
+        held_out = held_out_count(len(dataset.x_train))
+        check_rate(false_positive_rate, held_out)
+    x, y = to_bounds(dataset.x_train[held_out:], bounds), dataset.y_train[held_out:]
+    schedule = schedule or _default_schedule(len(x), graph.batch_size(dataset.image_shape))
+    if epochs is not None:
+        schedule = replace(schedule, epochs=epochs)
+    model = architecture_of(classifier), *classifier.get_weights()
+    progress = Checkpoint.at(checkpoint, key_of("protect", x, y, schedule, bounds, seed, *model))
 
+    specs, masks = [DETECTORS[name] for name in names], []
+    if any(spec.mask for spec in specs):
+        masks = _masks(classifier, x, progress.part("masks"))
     trained = []
-    for index, name in enumerate(names):
-        log.info("Training %s for %d epochs on %d images.", name, epochs, len(x))
-        own_seed = zlib.crc32(f"{name} {index} {seed}".encode())
-        detector = fresh_copy(classifier, own_seed)
-        if name in TILINGS:
-            detector = _behind_shuffle(
-                detector, name, alone.image_shape, dataset.image_shape, own_seed
-            )
-        inputs = shaped_for(alone, x)
-        if name == "adversarial-detector":
-            eps = _ADVERSARIAL_EPS * (bounds[1] - bounds[0])
-            fit_adversarial_detector(
-                detector, classifier, inputs, y, eps, schedule, seed=own_seed, bounds=bounds
-            )
-        else:
-            own_masks = {"contrast": masks, "random-mask": random_masks(masks, own_seed)}.get(name)
-            callbacks = [ContrastSignificantFeatures(own_masks)] if own_masks else []
-            fit(detector, inputs, y, schedule, seed=own_seed, callbacks=callbacks, bounds=bounds)
+    for position, spec in enumerate(specs):
+        log.info("Training %s for %d epochs on %d images.", spec.name, schedule.epochs, len(x))
+        detector = train_detector(
+            spec,
+            classifier,
+            x,
+            y,
+            schedule,
+            seed=seed,
+            position=position,
+            masks=masks,
+            bounds=bounds,
+            checkpoint=progress.part(f"{position}-{spec.name}"),
+        )
         trained.append(detector)
-    return Ensemble(classifier, trained, bounds, dataset.class_names, image_shape=alone.image_shape)
 
-
-def check_data_fits(ensemble: Ensemble, data: Dataset, check_accuracy: bool = True) -> None:
-    """Refuse data with other classes than the model's, or on which the model is near chance."""
-    if data.class_names and data.classes != ensemble.classes:
-        raise ValueError(
-            f"{data.name} has {data.classes} classes, but the model has {ensemble.classes}"
-        )
-    for labels in (data.y_train, data.y_test):
-        check_labels(labels, len(labels), ensemble.classes, data.name)
-    if not check_accuracy:
-        return
-    few = data.subset(max(0, _IMAGES_TO_CHECK - len(data.x_test)), _IMAGES_TO_CHECK)
-    y = np.concatenate([few.y_train, few.y_test])
-    splits = few.x_train, few.x_test
-    predicted = np.concatenate(
-        [ensemble.detect(to_bounds(x, ensemble.bounds)).label for x in splits]
+    ensemble = Ensemble(
+        classifier,
+        trained,
+        bounds,
+        dataset.class_names,
+        image_shape=alone.image_shape,
+        trained_on=pack_digests(dataset.x_train),
     )
-    if _near_chance(predicted, y, ensemble.classes):
-        low, high = ensemble.bounds
-        raise ValueError(
-            f"the model's accuracy on {data.name} is {np.mean(predicted == y):.1%}, near chance. "
-            f"Likely causes: its input range is not {low:g} to {high:g} (set bounds, or --bounds), "
-            "or its class order differs from the data's (folders are sorted by name)"
+    if false_positive_rate is not None:
+        unseen = to_bounds(dataset.x_train[:held_out], bounds)
+        ensemble = calibrate(ensemble, unseen, false_positive_rate)
+    if out:
+        ensemble.save(out)
+    progress.remove()
+    return ensemble
+
+
+def _shape_to_read(classifier: keras.Model) -> tuple[int, ...]:
+    """The model's input shape, or where that is open, the size that it resizes images to."""
+    declared = declared_shape(classifier)
+    size = own_size(classifier) if None in declared[:2] else None
+    return (*(size or declared[:2]), declared[2])
+
+
+def _warn_of_absent_classes(dataset: Dataset, classes: int) -> None:
+    absent = np.setdiff1d(np.arange(classes), dataset.y_train)
+    if len(absent):
+        names = [dataset.class_names[each] if dataset.class_names else str(each) for each in absent]
+        log.warning(
+            "There are no training images of %s, so the guard will flag images of those classes.",
+            some_of(names),
         )
 
 
-def _near_chance(predicted: Array, y: Array, classes: int) -> bool:
-    confusion = np.zeros((classes, classes))
-    np.add.at(confusion, (y, predicted), 1 / len(y))
-    accuracy = Rate.of(predicted == y)
-    # Guessing with the model's own frequencies, so that always naming the largest class is chance.
-    chance = confusion.sum(axis=0) @ confusion.sum(axis=1) if len(set(y)) > 1 else 1 / classes
-    reordered = confusion[linear_sum_assignment(confusion, maximize=True)].sum()
-    return bool(
-        accuracy < chance + min(chance, 0.1 * (1 - chance)) or reordered > accuracy.high + 0.2
-    )
+def _masks(classifier: keras.Model, x: Array, checkpoint: Checkpoint) -> list[Array]:
+    _, masks = checkpoint.load()
+    if not masks:
+        masks = significant_masks(classifier, x)
+        checkpoint.save(masks)
+    log.info("Significant neurons: %s.", ", ".join(f"{m.sum()} of {m.size}" for m in masks))
+    return masks
 
 
-def _behind_shuffle(
-    network: keras.Model, name: str, input_shape: tuple[int, ...], shape: tuple[int, ...], seed: int
-) -> keras.Model:
-    """The tiles are resized to the original size, so that any architecture takes them."""
-    images = keras.Input(input_shape)
-    front = [
-        keras.layers.Reshape(shape, dtype="float32"),
-        split_and_shuffle(*TILINGS[name], seed=seed),
-        keras.layers.Resizing(*shape[:2], dtype="float32"),
-        keras.layers.Reshape(input_shape, dtype="float32"),
-    ]
-    return keras.Model(images, network(keras.Sequential(front, name=f"{name}_tiles")(images)))
+def _default_schedule(images: int, room: int) -> Schedule:
+    """`room` is how many images fit in one forward pass."""
+    # The backward pass keeps every activation, but batch normalization needs a few images.
+    batch_size = int(np.clip(min(2 * room, images // 16), 4, 64))
+    epochs = int(np.clip(math.ceil(_TRAINING_STEPS * batch_size / images), 4, 30))
+    return Schedule(epochs, batch_size, learning_rate=0.003)

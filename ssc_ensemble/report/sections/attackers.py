@@ -1,90 +1,114 @@
 """Every defense against attackers who know more and more."""
 
+import textwrap
 from typing import Any
 
+import pandas as pd
+
+from ...experiments.catalog import HEADLINE, defense_named
 from .. import plots, tables
 from ..page import Exhibit, Section
 from ..results import Results
 from ..tables import pivot
+from ..user_rows import figure_label
 from .shared import both_scales, series
+
+_PANEL_LETTERS = 28
+_SCORES = {"roc-score": "the ensemble's score", "roc-confidence": "the classifier's margin"}
 
 
 def audit(results: Results) -> Section:
-    errors = results.select("audit", "undetected_error")
-    curve = results.select("audit-curve", "undetected_error")
-    names = dict.fromkeys(row["defense"] for row in curve)
-    curves = {
-        name: series([r for r in curve + errors if r["defense"] == name], "attacker", "eps")
-        for name in names
-    }
-    roc: dict[str, Any] = {}
-    for score in ("score", "confidence"):
-        for row in results.select(f"roc-{score}", "tpr"):
-            line = roc.setdefault(row["defense"], {}).setdefault(f"{score}, {row['attacker']}", {})
-            line[float(row["setting"])] = row["number"]
-    auc = [
-        row for score in ("score", "confidence") for row in results.select(f"roc-{score}", "auc")
-    ]
-    images, captions = {}, {}
-    for name in names:
-        if gallery := results.picture(f"gallery-{name}"):
-            images[name] = gallery["x_adv"]
-            captions[name] = [
-                f"{y} read as {label}"
-                for y, label in zip(gallery["y"], gallery["label"], strict=True)
-            ]
     eps = results.settings["comparison_eps"]
+    errors = sorted(results.select("audit", "undetected_error"), key=lambda row: row["eps"])
+    curves = {
+        textwrap.fill(figure_label(results, spec), _PANEL_LETTERS): series(
+            [row for row in errors if row["defense"] == spec.name], "attacker", "eps"
+        )
+        for spec in (*HEADLINE, *results.user_defenses)
+    }
+
+    def defense_and_eps(row: dict[str, Any]) -> str:
+        return f"{row['title']}, ε = {row['eps']:g}"
+
     return Section(
         "The audit",
         [
-            "Zero knowledge runs full-strength PGD on the classifier. Grey-box also knows the "
-            "method: it trains a detector of its own, with another tile order, and attacks it "
-            "jointly with the classifier, through a softened gate where there is SSC. (It cannot "
-            "retrain the classifier, so against gradient alignment its detector is a plain one.) "
-            "Full knowledge is the audit. An audit gives a lower bound on the error, never a "
-            "proof.",
-            Exhibit(
-                "audit",
-                f"Undetected error at ε = {eps:g}. {both_scales(results)}",
-                pivot(errors, "Defense", tables.defense, lambda row: row["attacker"]),
-            ),
+            "Zero knowledge runs full-step PGD on the classifier. Grey-box also knows the method: "
+            "it briefly trains a detector of its own, with another tile order, and attacks it "
+            "jointly with the classifier, for 20 steps towards each of two classes and through a "
+            "softened gate where there is SSC. (Against gradient alignment, its detector is a "
+            "plain one.) Full knowledge is the audit.",
             Exhibit(
                 "audit", "Undetected error against ε", plots.panels(curves, "ε", "undetected error")
+            ),
+            _warnings(results),
+            Exhibit(
+                "audit",
+                f"Undetected error of every defense. {both_scales(results)}",
+                pivot(errors, "Defense", defense_and_eps, lambda row: row["attacker"]),
+                folded=True,
             ),
             Exhibit(
                 "audit-stages",
                 "The stage that broke each image",
                 pivot(
-                    results.select("audit", "broken_by"),
-                    "Defense",
-                    tables.defense,
-                    lambda row: row["setting"],
+                    results.select("audit", "broken_by"), "Defense", defense_and_eps, tables.setting
                 ),
                 folded=True,
             ),
-            "The ROC curves ask whether a threshold would tell clean images from attacked ones "
-            "that fool the classifier. “score” is the ensemble's, and “confidence” is the "
-            "classifier's own margin. Here full knowledge pushes every member's confidence as "
-            "high as it can.",
-            Exhibit(
-                "roc",
-                f"ROC curves at ε = {eps:g}",
-                plots.panels(roc, "false positive rate", "true positive rate"),
-            ),
-            Exhibit(
-                "auc",
-                "Area under each curve",
-                pivot(
-                    auc,
-                    "Defense",
-                    tables.defense,
-                    lambda row: f"{row['study'].removeprefix('roc-')}, {row['attacker']}",
-                ),
-            ),
-            Exhibit(
-                "gallery",
-                f"Accepted with a wrong label, at ε = {eps:g}",
-                plots.image_rows(images, captions),
-            ),
+            Exhibit("gallery", f"Accepted with a wrong label, at ε = {eps:g}", _gallery(results)),
+            *_roc(results),
         ],
     )
+
+
+def _warnings(results: Results) -> str | Exhibit:
+    warnings = results.manifest["audit_warnings"]
+    if not warnings:
+        return "These results keep no warnings." if warnings is None else "No audit gave a warning."
+    rows = [
+        (defense_named(each["defense"]).title, f"{each['eps']:.3g}", each["seed"], each["warning"])
+        for each in warnings
+    ]
+    return Exhibit(
+        "audit-warnings",
+        f"The audit's {len(rows)} warnings. Below the largest ε, it attacks only what fell before",
+        pd.DataFrame(rows, columns=["Defense", "ε", "Seed", "Warning"]),
+        folded=len(rows) > 12,
+    )
+
+
+def _gallery(results: Results) -> Any:
+    images, captions = {}, {}
+    for spec in HEADLINE:
+        if gallery := results.picture(f"gallery-{spec.name}"):
+            images[spec.title] = gallery["x_adv"]
+            pairs = zip(gallery["y"], gallery["label"], strict=True)
+            captions[spec.title] = [f"{y} read as {label}" for y, label in pairs]
+    return plots.image_rows(images, captions)
+
+
+def _roc(results: Results) -> list[Exhibit]:
+    def line(row: dict[str, Any]) -> str:
+        return f"{_SCORES[row['study']]}, {row['attacker']}"
+
+    curves: dict[str, Any] = {}
+    for row in (row for study in _SCORES for row in results.select(study, "tpr")):
+        points = curves.setdefault(row["title"], {}).setdefault(line(row), {})
+        points[float(row["setting"])] = row["number"]
+    areas = [row for study in _SCORES for row in results.select(study, "auc")]
+    return [
+        Exhibit(
+            "roc",
+            "Would a threshold tell clean images from attacked ones that fool the classifier? Here "
+            "full knowledge pushes every member's confidence as high as it can",
+            plots.panels(curves, "false positive rate", "true positive rate"),
+            folded=True,
+        ),
+        Exhibit(
+            "auc",
+            "Area under each curve",
+            pivot(areas, "Defense", tables.defense, line),
+            folded=True,
+        ),
+    ]

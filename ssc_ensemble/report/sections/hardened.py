@@ -1,5 +1,6 @@
 """The report's section on `harden`."""
 
+from ...experiments.catalog import HARDENED, HARDENED_PAIR
 from .. import plots, tables
 from ..page import Exhibit, Section
 from ..results import Results
@@ -17,17 +18,16 @@ def hardening(results: Results) -> Section:
     stress = results.select("harden-stress", "undetected_error")
     trade_off: dict[str, dict[float, object]] = {}
     for row in results.select("harden-fpr", "undetected_error"):
-        flagged = results.one("harden-fpr", "fpr", defense=row["defense"], setting=row["setting"])
-        trade_off.setdefault(row["defense"], {})[100 * flagged.value] = row["number"]
-    curves = {
-        title: series(results.select(study, "undetected_error"), "defense", "eps")
-        for title, study in (("L∞", "harden-linf"), ("L2, not trained for", "harden-l2"))
-    }
+        flagged = results.one("harden-fpr", "fpr", HARDENED, setting=row["setting"])
+        trade_off.setdefault(row["title"], {})[100 * flagged.value] = row["number"]
+    norms = {"harden-linf": "L∞", "harden-l2": "L2, not trained for"}
+    by_norm = {norm: results.select(study, "undetected_error") for study, norm in norms.items()}
+    curves = {norm: series(rows, "title", "eps") for norm, rows in by_norm.items()}
     items: list[str | Exhibit] = [
         f"Both defenses are trained against L∞ attacks at ε = {eps:.3g}, for the same number of "
         "network passes, and flag an image whose margin is under a threshold set on held-out "
-        "training images. “hardened-pair” is two networks that must also agree. “hardened”, the "
-        "control, is one network.",
+        f"training images. “{HARDENED_PAIR.title}” is two networks that must also agree. "
+        f"“{HARDENED.title}”, the control, is one network.",
         Exhibit(
             "harden",
             "Clean behaviour, and undetected error under the audit",
@@ -36,7 +36,7 @@ def hardening(results: Results) -> Section:
         Exhibit(
             "harden-stress",
             "Trying harder, on a part of the same images. Each row counts the audit's finds too",
-            pivot(stress, "Attack", lambda row: row["setting"], tables.defense),
+            pivot(stress, "Attack", tables.setting, tables.defense),
         ),
         Exhibit(
             "harden-fpr",
@@ -52,13 +52,9 @@ def hardening(results: Results) -> Section:
             "harden-eps",
             "The same, as numbers",
             pivot(
-                [
-                    row
-                    for study in ("harden-linf", "harden-l2")
-                    for row in results.select(study, "undetected_error")
-                ],
+                [row for rows in by_norm.values() for row in rows],
                 "Budget",
-                lambda row: f"{'L2' if row['study'].endswith('l2') else 'L∞'} {row['eps']:.3g}",
+                lambda row: f"{norms[row['study']]}: {row['eps']:.3g}",
                 tables.defense,
             ),
             folded=True,

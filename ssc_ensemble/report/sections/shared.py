@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..results import Results
-from ..tables import Row
+from ...experiments.catalog import DEFENSES
+from ..results import Results, Row
 
 
 def series(
@@ -15,6 +15,11 @@ def series(
     for row in rows:
         grouped.setdefault(row[name], {})[x(row) if callable(x) else float(row[x])] = row["number"]
     return grouped
+
+
+def titled(images: dict[str, Any]) -> dict[str, Any]:
+    """Rows of images, under their defenses' titles where they have one."""
+    return {DEFENSES[name].title if name in DEFENSES else name: row for name, row in images.items()}
 
 
 def both_scales(results: Results) -> str:

@@ -10,16 +10,20 @@ from .shared import scale, series
 
 
 def filters(results: Results) -> Section:
-    def by_mode(study: str, name: str, x: str) -> dict[str, Any]:
-        return {
-            mode: series(results.select(study, "accuracy", attack="fgsm", attacker=mode), name, x)
-            for mode in ("white-box", "transfer")
-        }
+    def under_fgsm(study: str, attacker: str) -> dict[str, Any]:
+        clean = [row | {"eps": 0} for row in results.select(study, "accuracy", attack="")]
+        attacked = results.select(study, "accuracy", attack="fgsm", attacker=attacker)
+        return series(clean + attacked, "title", "eps")
 
-    curves = by_mode("ssc", "defense", "eps")
-    for row in results.select("ssc", "accuracy", attack=""):
-        for lines in curves.values():
-            lines[row["defense"]] = {0.0: row["number"]} | lines[row["defense"]]
+    curves = {mode: under_fgsm("ssc", mode) for mode in ("white-box", "transfer")}
+    not_retrained = [
+        Exhibit(
+            "ssc-not-retrained",
+            "The paper's first experiment: filters before a network that was trained without them",
+            plots.lines(lines, "ε of white-box FGSM", "accuracy"),
+        )
+        for lines in filter(None, [under_fgsm("not-retrained", "white-box")])
+    ]
     sweep = [
         row | {"case": tables.attack_and_mode(row)}
         for row in results.select("threshold", "accuracy")
@@ -27,9 +31,9 @@ def filters(results: Results) -> Section:
     return Section(
         "SSCNets",
         [
-            "Each network is trained behind its filter, on clean images only. The paper's text "
+            "Networks are trained on clean images only. The paper's text "
             "gives no numbers to set beside these. The attacks here follow the layer's true "
-            "gradient, which a steep gate makes a poor guide; the audit below does better. "
+            "gradient, which a steep gate makes a poor guide; the audit does better. "
             f"{scale(results, 'ssc_network')} CW runs up to {results.settings['ssc_cw_steps']} "
             "steps for each constant.",
             Exhibit(
@@ -37,11 +41,23 @@ def filters(results: Results) -> Section:
                 "What the selective layer (filter2) does to clean and attacked images",
                 plots.image_rows(results.picture("ssc")),
             ),
-            Exhibit("ssc-fgsm", "Accuracy under FGSM", plots.panels(curves, "ε", "accuracy")),
+            *not_retrained,
+            Exhibit(
+                "ssc-not-retrained",
+                "The same, as numbers",
+                attacks_by_defense(results, "not-retrained", "accuracy"),
+                folded=True,
+            ),
+            Exhibit(
+                "ssc-fgsm",
+                "Accuracy under FGSM, with each network trained behind its filter",
+                plots.panels(curves, "ε", "accuracy"),
+            ),
             Exhibit(
                 "ssc-accuracy",
                 "Accuracy under every attack",
                 attacks_by_defense(results, "ssc", "accuracy"),
+                folded=True,
             ),
             Exhibit(
                 "ssc-success",
@@ -53,6 +69,7 @@ def filters(results: Results) -> Section:
                 "ssc-jsma",
                 "Success rate of JSMA",
                 attacks_by_defense(results, "ssc", "success_rate", attack="jsma"),
+                folded=True,
             ),
             Exhibit(
                 "ssc-norms",
@@ -62,13 +79,14 @@ def filters(results: Results) -> Section:
             ),
             Exhibit(
                 "threshold",
-                "The threshold t, with a network trained for each value",
+                "The threshold t, with a network briefly trained for each value",
                 plots.lines(series(sweep, "case", "setting"), "t", "accuracy"),
+                folded=True,
             ),
             Exhibit(
                 "threshold",
                 "Accuracy for each t",
-                pivot(sweep, "t", lambda row: row["setting"], tables.attack_and_mode),
+                pivot(sweep, "t", tables.setting, tables.attack_and_mode),
                 folded=True,
             ),
         ],
@@ -80,7 +98,9 @@ def ablation(results: Results) -> Section:
     names = {row["defense"] for row in errors}
     errors += [
         row
-        for row in results.select("audit", "undetected_error", attack="audit")
+        for row in results.select(
+            "audit", "undetected_error", attack="audit", eps=results.settings["comparison_eps"]
+        )
         if row["defense"] in names
     ]
     clean = [
@@ -97,7 +117,7 @@ def ablation(results: Results) -> Section:
                 "Undetected error",
                 plots.bars(
                     series(
-                        errors, "defense", lambda r: tables.attack_and_mode(r).replace(", ", "\n")
+                        errors, "title", lambda r: tables.attack_and_mode(r).replace(", ", "\n")
                     ),
                     "undetected error",
                 ),
@@ -106,11 +126,13 @@ def ablation(results: Results) -> Section:
                 "ablation-clean",
                 "On clean images",
                 pivot(clean, "Metric", tables.metric, tables.defense),
+                folded=True,
             ),
             Exhibit(
                 "ablation",
                 "Undetected error",
                 pivot(errors, "Attack", tables.attack_and_mode, tables.defense),
+                folded=True,
             ),
         ],
     )
