@@ -169,7 +169,8 @@ class Random(layers.Layer):
         self.inner = inner
 
     def call(self, images):
-        return self.inner(images, training=True)
+        # Through `__call__`, Keras 3.16 would put the classifier behind it in training mode too.
+        return self.inner.call(images, training=True)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,15 @@ from numpy.typing import ArrayLike
 from ..common.batches import map_batches
 from ..common.checks import Array, Bounds, check_bounds, check_images, check_labels, check_targets
 from ..models.graph import Graph, Tensor, flatten, whole
-from ..models.interface import Head, never_alone, only_output, probe_images, read_head, shaped_for
+from ..models.interface import (
+    Head,
+    inference_only,
+    never_alone,
+    only_output,
+    probe_images,
+    read_head,
+    shaped_for,
+)
 from ..models.joining import as_predicted
 from .losses import rival_log_odds
 from .rewrite import rewrite
@@ -35,7 +43,8 @@ class Network:
                 "attacks need Keras's TensorFlow backend: set KERAS_BACKEND=tensorflow"
             )
         probes = shaped_for(model, probe_images(shape, bounds))
-        outputs = only_output(model(tf.constant(probes), training=False))
+        with inference_only(model):
+            outputs = only_output(model(tf.constant(probes), training=False))
         self.model = model
         self.head = read_head(outputs)
         self.images = tf.TensorSpec([None, *shape], tf.float32)

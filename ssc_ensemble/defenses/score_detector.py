@@ -9,7 +9,7 @@ from keras import ops
 
 from ..common.checks import Bounds, check_number
 from ..models.graph import Tensor
-from ..models.interface import only_output, probe_images, shaped_for
+from ..models.interface import inference_only, only_output, probe_images, shaped_for
 from ..models.joining import as_predicted
 
 
@@ -40,7 +40,8 @@ class ScoreDetector(keras.Layer):
 
     def check_output(self, shape: tuple[int, ...], bounds: Bounds) -> None:
         images = shaped_for(self.model, probe_images(shape, bounds)[:2])
-        scores = only_output(self.model(ops.convert_to_tensor(images), training=False))
+        with inference_only(self.model):
+            scores = only_output(self.model(ops.convert_to_tensor(images), training=False))
         if scores.shape[:1] != (2,) or np.prod(scores.shape) != 2:
             raise ValueError(
                 "a ScoreDetector's model must return one number for each image, and this one "

@@ -1,7 +1,9 @@
 """What goes into a classifier and what comes out: input shape, classes, logits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import keras
@@ -10,7 +12,7 @@ import tensorflow as tf
 from keras import ops
 
 from ..common.checks import Array, Bounds
-from .graph import Tensor
+from .graph import Tensor, all_layers
 
 _SMALLEST_PROBABILITY = 1e-37
 _KERAS_2_MODULES = ("tf_keras.", "tensorflow.python.keras.")
@@ -116,6 +118,30 @@ def probe_images(shape: tuple[int, ...], bounds: Bounds) -> Array:
     ).astype(np.float32)
 
 
+@contextmanager
+def inference_only(model: keras.Model) -> Iterator[None]:
+    """Refuse a model whose batch normalization trains inside this block, and undo the change."""
+    norms = [
+        each for each in all_layers(model) if isinstance(each, keras.layers.BatchNormalization)
+    ]
+    before = [(norm, norm.get_weights()) for norm in norms if norm.built]
+    yield
+    changed = [
+        (norm, weights)
+        for norm, weights in before
+        if not all(map(partial(np.array_equal, equal_nan=True), weights, norm.get_weights()))
+    ]
+    for norm, weights in changed:
+        norm.set_weights(weights)
+    if changed:
+        raise ValueError(
+            f"the layer {changed[0][0].name!r} trains during inference, so an attack would "
+            "overwrite its statistics. Keras can pass one layer's `training=True` on to the layers "
+            "after it; set `trainable = False` on the BatchNormalization layers or, if they are "
+            "meant to use each batch's statistics, `momentum = 1.0`"
+        )
+
+
 def read_head(outputs: Tensor) -> Head:
     """Tell probabilities from logits, given a model's outputs on `probe_images`.
 
@@ -135,4 +161,6 @@ def read_head(outputs: Tensor) -> Head:
 
 def head_of(model: keras.Model, shape: tuple[int, ...], bounds: Bounds) -> Head:
     images = ops.convert_to_tensor(shaped_for(model, probe_images(shape, bounds)))
-    return read_head(model(images, training=False))
+    with inference_only(model):
+        outputs = model(images, training=False)
+    return read_head(outputs)

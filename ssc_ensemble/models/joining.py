@@ -10,7 +10,7 @@ from keras import ops
 from scipy.special import expit, softmax
 
 from ..common.checks import Array
-from .interface import input_shape, only_output
+from .interface import inference_only, input_shape, only_output
 
 _PREDICTING_METHODS = ("predict", "predict_step", "make_predict_function")
 _PROBE_SIDE = 64  # where the model takes any size
@@ -30,7 +30,8 @@ def as_predicted(model: keras.Model, shape: tuple[int, ...] | None = None) -> ke
     taken = _shape_to_predict(declared or built_shape(model), preprocessor, shape)
     noise = np.random.default_rng(0).random((4, *(size or _PROBE_SIDE for size in taken)), "f4")
     noise[2:] *= 255
-    with redirect_stdout(io.StringIO()):  # its progress bar; an override may not take `verbose`
+    # An override may not take `verbose`, so its progress bar is caught.
+    with inference_only(model), redirect_stdout(io.StringIO()):
         predicted = model.predict(noise)
     if callable(preprocessor):
         # A preprocessor that leaves Keras's graph cannot be joined, and fails in its own way.
