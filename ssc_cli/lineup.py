@@ -14,7 +14,7 @@ from ssc_ensemble.common.checks import Array, Bounds
 from ssc_ensemble.data import AuditImages, Reading
 from ssc_ensemble.data.classes import look_up
 from ssc_ensemble.data.dataset import to_bounds
-from ssc_ensemble.data.identity import content, digest, unpack_digests
+from ssc_ensemble.data.identity import in_record
 from ssc_ensemble.data.reading import counted, some_of
 
 from .model_files import load_model
@@ -142,8 +142,7 @@ def _unseen_images(
     if trained_on is not None or not known:
         return data
     # One guard is too old to have a record, so a share was held out without the other's.
-    seen = unpack_digests(known)
-    unseen = np.array([digest(content(image)) not in seen for image in data.x])
+    unseen = ~in_record(data.x, known)
     if not unseen.any():
         raise ValueError(f"{source}: a guard was trained on all the images to test on; use others")
     if unseen.all():

@@ -11,7 +11,7 @@ import keras
 import ssc_ensemble as ssc
 from ssc_ensemble.common.checks import UNIT_RANGE, Bounds, check_bounds
 from ssc_ensemble.data import read_class_names
-from ssc_ensemble.models.front import own_resize, own_size, takes_bytes
+from ssc_ensemble.models.front import own_resize, shape_to_read, takes_bytes
 from ssc_ensemble.models.interface import declared_shape
 from ssc_ensemble.models.joining import as_predicted
 
@@ -128,10 +128,9 @@ def _classes(model: keras.Model) -> int | None:
 
 
 def _shape(model: keras.Model, given: tuple[int, int, int] | None) -> Any:
-    declared = declared_shape(model) or (None, None, None)
     if given is None:
-        size = own_size(model) if None in declared[:2] else None
-        return (*(size or declared[:2]), declared[2])
+        return shape_to_read(model)
+    declared = declared_shape(model) or (None, None, None)
     if any(size not in (None, wanted) for size, wanted in zip(declared, given, strict=True)):
         raise ValueError(f"--shape is {given}, but the model takes {declared}")
     return given

@@ -8,8 +8,7 @@ import keras
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..attacks.ball import Ball
-from ..common.budget import check_budget
+from ..common.budget import budget_or_default, check_budget
 from ..common.checks import Bounds, check_number, check_targets
 from . import setup
 from .budget import AuditBudget
@@ -94,7 +93,7 @@ def audit_curve(
         raise ValueError(f"eps must be a list of one or more budgets, got {eps!r}")
     budget = AuditBudget(check_number("effort", effort, low=0.01))
     rule, images, labels, ball = prepare_attack(model, x, y, eps[0], norm, bounds)
-    balls = [replace(ball, eps=Ball.checked(each, norm, ball.bounds).eps) for each in eps]
+    balls = [replace(ball, eps=budget_or_default(each, ball.bounds)) for each in eps]
     targets = check_targets(target, len(images), rule.classes)
     if check_setup:
         setup.check_setup(rule.ensemble, images, None if y is None else labels, ball.bounds)

@@ -30,3 +30,9 @@ def pack_digests(images: Array) -> bytes:
 
 def unpack_digests(packed: bytes) -> set[bytes]:
     return {packed[at : at + _DIGEST_BYTES] for at in range(0, len(packed), _DIGEST_BYTES)}
+
+
+def in_record(images: Array, packed: bytes) -> Array:
+    """Per image: whether it is among those that were packed."""
+    record = unpack_digests(packed)
+    return np.array([digest(content(image)) in record for image in images], bool)

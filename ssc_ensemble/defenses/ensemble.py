@@ -19,12 +19,13 @@ from ..common.files import atomic_path, check_writable
 from ..metrics import Verdict
 from ..models.graph import Tensor, flatten
 from ..models.interface import Head, head_of, input_shape, never_alone, shaped_for
-from ..models.joining import as_predicted
+from ..models.joining import as_predicted, overridden
 from .score_detector import ScoreDetector
 
 # Format 2 added `trained_on`, a negative `min_margin` and score detectors.
 FORMAT_VERSION = 2
 _FEW_IMAGES = 4
+_DECIDING_METHODS = ("call", "__call__", "detect", "predict", "predict_step")
 LARGEST_MARGIN = 80.0  # float32 probabilities hold no more, and logits should score alike
 _HIGHEST_SCORE = 2 * LARGEST_MARGIN
 # Compiled graphs keep these as they were, while a saved file would take a new value.
@@ -135,13 +136,12 @@ class Ensemble(keras.Model):
             model = as_predicted(model, images.shape[1:])
             shape = shaped_for(model, images).shape[1:]
             return cls(model, [], bounds, min_margin=0, image_shape=shape)
-        for method in ("call", "__call__", "detect", "predict", "predict_step"):
-            if getattr(getattr(model, method), "__func__", None) is not getattr(Ensemble, method):
-                raise TypeError(
-                    f"{type(model).__name__} overrides `{method}`, so an attack on its members "
-                    "would miss its own rule; write that rule as a model that scores each image, "
-                    "and add ssc.ScoreDetector(model, threshold) to a plain Ensemble's detectors"
-                )
+        if own := overridden(model, Ensemble, _DECIDING_METHODS):
+            raise TypeError(
+                f"{type(model).__name__} overrides `{own[0]}`, so an attack on its members "
+                "would miss its own rule; write that rule as a model that scores each image, "
+                "and add ssc.ScoreDetector(model, threshold) to a plain Ensemble's detectors"
+            )
         if bounds[0] < model.bounds[0] or bounds[1] > model.bounds[1]:
             raise ValueError(f"bounds {bounds} reach outside the ensemble's own, {model.bounds}")
         return model

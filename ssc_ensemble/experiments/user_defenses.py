@@ -13,7 +13,7 @@ from ..attacks import loss_gradient
 from ..common.checks import UNIT_RANGE
 from ..common.wording import for_reader
 from ..data import Dataset
-from ..data.identity import content, digest, unpack_digests
+from ..data.identity import in_record
 from ..defenses import Ensemble, ScoreDetector
 from .catalog import DefenseSpec, user_spec
 from .jobs import Cache, Job
@@ -111,8 +111,7 @@ def _for_unit_range(ensemble: Ensemble) -> Ensemble:
 
 
 def _seen(ensemble: Ensemble, data: Dataset) -> int:
-    record = unpack_digests(ensemble.trained_on or b"")
-    return sum(digest(content(image)) in record for image in data.x_test) if record else 0
+    return int(in_record(data.x_test, ensemble.trained_on).sum()) if ensemble.trained_on else 0
 
 
 def _differentiable(ensemble: Ensemble, data: Dataset) -> bool:

@@ -10,6 +10,7 @@ from keras import ops
 
 from ..common.checks import Array
 from .graph import Step, all_layers, flatten
+from .interface import declared_shape
 
 _SURELY_BYTES = 30  # no front for pixels in [0, 1] subtracts or divides by as much
 
@@ -31,6 +32,13 @@ def own_size(model: keras.Model) -> tuple[int, int] | None:
     """The height and width to which the model resizes any image, if it does."""
     layer = _resizing(model)
     return layer and (layer.height, layer.width)
+
+
+def shape_to_read(model: keras.Model) -> tuple[Any, ...]:
+    """The model's input shape, or where that is open, the size that it resizes images to."""
+    declared = declared_shape(model) or (None, None, None)
+    size = own_size(model) if None in declared[:2] else None
+    return (*(size or declared[:2]), declared[2])
 
 
 def own_resize(model: keras.Model, shape: Any) -> Callable[[Array], Array] | None:

@@ -1,6 +1,7 @@
 """The function that a user runs is `predict`, and the one that attacks follow is the call."""
 
 import io
+from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
 from typing import Any
 
@@ -24,7 +25,8 @@ def as_predicted(model: keras.Model, shape: tuple[int, ...] | None = None) -> ke
     `shape` is one image's, for a model that leaves it open.
     """
     declared = input_shape(model)
-    if not _has_own_predict(model):
+    # Keras's own `predict` is the call, a batch at a time, so it needs no comparison.
+    if not overridden(model, keras.Model, _PREDICTING_METHODS):
         return _without_dicts(model)
     preprocessor = getattr(model, "preprocessor", None)
     taken = _shape_to_predict(declared or built_shape(model), preprocessor, shape)
@@ -55,12 +57,13 @@ def built_shape(model: keras.Model) -> tuple[int | None, ...] | None:
     return tuple(shape[1:]) if shape else None
 
 
-def _has_own_predict(model: keras.Model) -> bool:
-    """Keras's own `predict` is the call, a batch at a time, so it needs no comparison."""
-    return any(
-        getattr(getattr(model, name), "__func__", None) is not getattr(keras.Model, name)
-        for name in _PREDICTING_METHODS
-    )
+def overridden(model: keras.Model, base: type, methods: Sequence[str]) -> list[str]:
+    """Those of `base`'s methods that the model replaces, in its class or on itself."""
+    return [
+        name
+        for name in methods
+        if getattr(getattr(model, name), "__func__", None) is not getattr(base, name)
+    ]
 
 
 def _shape_to_predict(

@@ -87,7 +87,7 @@ def _classes(report: AuditReport) -> Section:
 
 
 def _examples(report: AuditReport, audit: ModelAudit) -> list[Exhibit]:
-    result = max(audit.results, key=lambda each: each.eps)
+    result = audit.widest
     # A random defense may have got an image right in the one draw that `verdict` holds.
     fooled = result.success & (result.stage != "clean") & result.verdict.accepted_wrong(result.y)
     shown = np.flatnonzero(fooled)[:_EXAMPLES]
@@ -113,7 +113,7 @@ def _examples(report: AuditReport, audit: ModelAudit) -> list[Exhibit]:
 
 
 def _tested(report: AuditReport) -> Section:
-    widest = max(result.eps for result in report.audits[0].results)
+    widest = report.audits[0].widest.eps
     return Section(
         "What was tested",
         [

@@ -31,6 +31,11 @@ class ModelAudit:
     file: ModelFile
     results: Sequence[AuditResult]
 
+    @property
+    def widest(self) -> AuditResult:
+        """The result at the largest eps."""
+        return max(self.results, key=lambda result: result.eps)
+
 
 @dataclass(frozen=True)
 class Comparison:

@@ -78,8 +78,7 @@ def attacks(report: AuditReport) -> pd.DataFrame:
     for stage in report.stages:
         row = {"Stage": str(stage), "What it does": stage.description}
         for audit in report.audits:
-            widest = max(audit.results, key=lambda result: result.eps)
-            count = widest.stage_counts.get(stage, 0)
+            count = audit.widest.stage_counts.get(stage, 0)
             ran = any(stage in result.tried for result in audit.results)
             row[f"Broke, of {audit.file.name}"] = str(count) if ran or count else "not run"
         rows.append(row)

@@ -17,9 +17,8 @@ from ..data.identity import pack_digests
 from ..data.reading import some_of
 from ..defenses import Ensemble
 from ..defenses.ensemble import check_destination
-from ..models.front import own_resize, own_size
+from ..models.front import own_resize, shape_to_read
 from ..models.graph import flatten
-from ..models.interface import declared_shape
 from ..models.joining import as_predicted
 from .calibration import calibrate, check_rate, held_out_count
 from .checkpoints import Checkpoint, key_of
@@ -78,7 +77,7 @@ def protect(
     if out is not None:
         # Each member takes at least a byte for each weight.
         out = check_destination(out, (1 + len(names)) * classifier.count_params())
-    shape = shape or _shape_to_read(classifier)
+    shape = shape or shape_to_read(classifier)
     resize = own_resize(classifier, shape)
     dataset = load_dataset(data, shape=shape, bounds=bounds, class_names=class_names, resize=resize)
     if not len(dataset.x_train):
@@ -134,13 +133,6 @@ def protect(
         ensemble.save(out)
     progress.remove()
     return ensemble
-
-
-def _shape_to_read(classifier: keras.Model) -> tuple[int, ...]:
-    """The model's input shape, or where that is open, the size that it resizes images to."""
-    declared = declared_shape(classifier)
-    size = own_size(classifier) if None in declared[:2] else None
-    return (*(size or declared[:2]), declared[2])
 
 
 def _warn_of_absent_classes(dataset: Dataset, classes: int) -> None:
