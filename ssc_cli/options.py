@@ -79,6 +79,7 @@ Mean = Annotated[
     option("Subtract from pixels in 0-1: one number or three.", parser=numbers, metavar="R G B"),
 ]
 Std = Annotated[Any, option("Then divide: one number or three.", parser=numbers, metavar="R G B")]
+Norm = Annotated[str, option("The norm of the attacker's budget: inf or 2.")]
 Epochs = Annotated[int | None, option("Passes over the training images.", min=1)]
 Force = Annotated[bool, option("Replace existing output files.", "--force")]
 Json = Annotated[bool, option("Print JSON instead.", "--json")]

@@ -1,4 +1,4 @@
-"""`protect` on the Keras models that people have: each works, or is refused with the reason."""
+"""`protect` and `harden` on the Keras models that people have: each works, or is refused."""
 
 import keras
 import numpy as np
@@ -9,8 +9,9 @@ from keras import layers
 
 import ssc_ensemble as ssc
 from ssc_ensemble.models.graph import all_layers
+from ssc_ensemble.models.joining import as_predicted
 from ssc_ensemble.training import Schedule, fit
-from ssc_ensemble.training.cloning import fresh_copy
+from ssc_ensemble.training.cloning import fresh_copy, trained_copy
 
 SHAPE = (8, 8, 3)
 DATA = ssc.load_dataset(stripes(80, SHAPE))
@@ -103,20 +104,39 @@ def frozen_values(model):
     return {weight.numpy().tobytes() for weight in model.non_trainable_weights}
 
 
-@pytest.mark.parametrize(
-    "build",
-    [
-        frozen_backbone,
-        lora,
-        frozen_kernel,
-        partly_frozen_block,
-        python_functions,
-        float64,
-        shared_layers,
-        preprocessed,
-        any_size,
-    ],
-)
+def adapted():
+    normalization = layers.Normalization()
+    normalization.adapt(DATA.x_train)
+    return stack(normalization, layers.Flatten(), layers.Dense(8), layers.Dense(1, "sigmoid"))
+
+
+MODELS = [
+    frozen_backbone,
+    lora,
+    frozen_kernel,
+    partly_frozen_block,
+    python_functions,
+    float64,
+    shared_layers,
+    preprocessed,
+    any_size,
+]
+
+
+@pytest.mark.parametrize("build", [*MODELS, adapted, dict_output])
+def test_harden_fine_tunes_a_copy_and_keeps_what_is_frozen(build):
+    keras.utils.set_random_seed(0)
+    model = fit(as_predicted(build()), DATA.x_train, DATA.y_train, Schedule(3, 8))
+    before = model.get_weights()
+    np.testing.assert_array_equal(trained_copy(model, 1)(DATA.x_test), model(DATA.x_test))
+    guard = ssc.harden(DATA, 0.05, 0.1, model=model, schedule=Schedule(4, 8))
+    assert np.mean(guard.detect(DATA.x_test).label == DATA.y_test) > 0.9
+    assert frozen_values(guard.classifier) == frozen_values(model)
+    assert all(map(np.array_equal, model.get_weights(), before))
+    assert not all(map(np.array_equal, guard.classifier.get_weights(), before))
+
+
+@pytest.mark.parametrize("build", MODELS)
 def test_detectors_learn_and_keep_what_is_frozen(build):
     keras.utils.set_random_seed(0)
     model = fit(build(), DATA.x_train, DATA.y_train, Schedule(3, 8))

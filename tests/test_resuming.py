@@ -25,6 +25,11 @@ def harden(data=(X, Y), **options):
     return ssc.harden(data, **{"eps": 0.3, "false_positive_rate": 0.2, "epochs": 2} | options)
 
 
+def fine_tune(classifier_seed=0, **options):
+    model = random_linear(SHAPE, 2, classifier_seed)[0]
+    return harden(model=model, check_accuracy=False, **options)
+
+
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("SSC_ENSEMBLE_CACHE", str(tmp_path / "cache"))
@@ -57,7 +62,7 @@ def epochs(monkeypatch):
     return counter
 
 
-@pytest.mark.parametrize("work, last_epoch", [(protect, 4), (harden, 2)])
+@pytest.mark.parametrize("work, last_epoch", [(protect, 4), (harden, 2), (fine_tune, 2)])
 def test_the_same_call_resumes_and_then_cleans_up(cache, epochs, work, last_epoch):
     expected = work(checkpoint=False).get_weights()
     assert not cache.exists()
@@ -74,6 +79,8 @@ def test_the_same_call_resumes_and_then_cleans_up(cache, epochs, work, last_epoc
     [
         (harden, {"eps": 0.1}),
         (harden, {"data": (X, 1 - Y)}),
+        (harden, {"norm": 2}),
+        (fine_tune, {"classifier_seed": 1}),
         (protect, {"classifier_seed": 1}),
         (protect, {"data": (X // 2, Y)}),
         (protect, {"seed": 1}),

@@ -24,6 +24,7 @@ import sys, numpy as np, tensorflow as tf
 model = tf.saved_model.load(sys.argv[1] + "/served")
 outputs = model.serve(np.load(sys.argv[1] + "/x.npy"))
 np.savez(sys.argv[1] + "/verdict.npz", **outputs)
+assert [name.decode() for name in model.class_names().numpy()] == list("aébcdefghi")
 assert "ssc_ensemble" not in sys.modules
 """
 

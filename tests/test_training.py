@@ -223,23 +223,11 @@ def test_unsupported_models_are_refused_with_the_reason(ensemble, digits):
         ssc.protect(ensemble.classifier, digits, ["shuffle5"])
 
 
-def test_harden_holds_where_a_plain_model_falls(tmp_path, classifier, digits):
-    unseen = ssc.Dataset(
-        digits.x_train, digits.y_train, digits.x_test[:1] * np.nan, digits.y_test[:1]
-    )
-    ssc.harden(unseen, eps=0.15 * 255, false_positive_rate=0.1, epochs=5, bounds=(0, 255)).save(
-        tmp_path / "a.keras"
-    )
-    hardened = keras.saving.load_model(tmp_path / "a.keras")
-    assert 0.07 < hardened.detect(255 * digits.x_test).flagged.mean() < 0.13
-    x, y = digits.x_test[:40], digits.y_test[:40]
-    assert ssc.audit(hardened, 255 * x, y, 0.15 * 255, effort=0.3).undetected_error < 0.3
-    assert ssc.audit(classifier, x, y, 0.15).undetected_error > 0.9
-
-
 def test_calibrate_sets_the_rate_for_a_pair(ensemble, digits):
-    strict = ssc.calibrate(ensemble, digits.x_test, 0.2)
-    assert strict.detect(digits.x_test).flagged.sum() == 200
+    used, fresh = digits.x_test[:500], digits.x_test[500:]
+    strict = ssc.calibrate(ensemble, used, 0.2)
+    assert strict.detect(used).flagged.sum() == 100
+    assert 0.15 < strict.detect(fresh).flagged.mean() < 0.25  # two standard errors
     with pytest.raises(ValueError, match="too few"):
         ssc.calibrate(ensemble, digits.x_test[:10], 0.02)
 
@@ -272,14 +260,3 @@ def test_protect_takes_a_rate_and_the_models_class_names(caplog):
     assert "no training images" not in caplog.text
     ssc.protect(model, (x[y < 2], y[y < 2]), "reinit", schedule=barely, class_names=list("abc"))
     assert "no training images of 'c'" in caplog.text
-
-
-def test_hardens_default_budget_scales_with_the_range():
-    data = ssc.load_dataset(stripes(60, (8, 8, 1)))
-    options = {"false_positive_rate": 0.2, "epochs": 1}
-    unit, wide = ssc.harden(data, 0.3, **options), ssc.harden(data, bounds=(0, 255), **options)
-    np.testing.assert_allclose(
-        wide.detect(255 * data.x_test).score, unit.detect(data.x_test).score, atol=1e-4
-    )
-    with pytest.raises(ValueError, match="grey level"):
-        ssc.harden(data, 8 / 255, bounds=(0, 255))

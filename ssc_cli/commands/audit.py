@@ -16,6 +16,7 @@ from ..options import (
     Json,
     Mean,
     Model,
+    Norm,
     Preprocess,
     Seed,
     Shape,
@@ -40,7 +41,7 @@ def audit(
     other: Annotated[
         Path | None, typer.Argument(help="A second model, to compare on the same images.")
     ] = None,
-    norm: Annotated[str, option("inf or 2.")] = "inf",
+    norm: Norm = "inf",
     target: Annotated[
         str | None,
         option("Count only errors into this class: its name or its index.", metavar="CLASS"),

@@ -12,15 +12,18 @@ from .rule import Ascent
 from .state import AuditState
 
 
-def force_flags(state: AuditState, ascents: list[Ascent], labels: Array, chosen: Array) -> Array:
-    """Per image: whether it is `chosen`, and something within the ball is flagged."""
+def force_flags(
+    state: AuditState, ascents: list[Ascent], labels: Array, chosen: Array
+) -> tuple[Array, Array]:
+    """Per `chosen` image: whether something within the ball is flagged, and that something."""
     rule, ball, budget = state.rule, state.ball, state.budget
-    flagged = np.zeros(len(labels), bool)
+    flagged, x_flagged = np.zeros(len(labels), bool), state.x.copy()
 
     def submit(images: Array, candidates: Array) -> None:
         candidates = ball.snap(state.x[images], candidates)
         inside = ball.contains(state.x[images], candidates)
         flagged[images] = inside & rule.ensemble.detect(candidates).flagged
+        x_flagged[images[flagged[images]]] = candidates[flagged[images]]
 
     in_batches = partial(map_batches, batch_size=rule.batch_size, description="flags")
     if len(images := np.flatnonzero(chosen & ~state.standing)):
@@ -35,7 +38,7 @@ def force_flags(state: AuditState, ascents: list[Ascent], labels: Array, chosen:
                 any_class = np.ones_like(state.wanted[images])
                 result = Attempt(*in_batches(run, state.x[images], any_class, labels[images]))
                 submit(images, result.x_adv)
-    return flagged
+    return flagged, x_flagged
 
 
 def _bisect(state: AuditState, right: Array, wrong: Array, labels: Array) -> Array:

@@ -59,6 +59,7 @@ class AuditResult:
         target: per image, the only wrong label that counts, or None if any does.
         forced_flag: per image, whether it was accepted with the right label and the attacker got
             it flagged. None if the defense never flags, or if this was not tried.
+        x_flagged: the image that got it flagged or, where none was found, the original.
         draws: 1, or the number of fresh draws on which a random defense was judged.
         tried: the stages that ran.
     """
@@ -81,6 +82,7 @@ class AuditResult:
     tried: tuple[Stage, ...] = ()
     effort: float = 1.0
     seed: int = 0
+    x_flagged: Array | None = None
 
     @property
     def measured(self) -> bool:

@@ -63,10 +63,13 @@ class Auditor:
         can_flag = ensemble.flags_by_margin or ensemble.score_detectors
         flagged = self.clean.accepted_right(self.y) if forced_flags and can_flag else None
         for state in states:
+            x_flagged = None
             if flagged is not None:
                 ascents = [gradient.ascent for gradient in self._usable_gradients]
-                flagged = force_flags(state, ascents, self.y, flagged)
-            results[state.ball] = replace(self._result(state), forced_flag=flagged)
+                flagged, x_flagged = force_flags(state, ascents, self.y, flagged)
+            results[state.ball] = replace(
+                self._result(state), forced_flag=flagged, x_flagged=x_flagged
+            )
         return results
 
     def _attack(self, state: AuditState, larger: AuditState | None) -> None:

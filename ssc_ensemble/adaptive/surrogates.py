@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ..attacks.adapter import Network, trace
+from ..attacks.adapter import trace
 from ..attacks.ball import Ball
 from ..common.checks import Array
 from ..defenses import SSC
@@ -28,7 +28,7 @@ def find_surrogates(
     graphs = {
         index: graph
         for index, network in enumerate(rule.networks)
-        if (graph := _through_rough_layers(network, budget)) != network.graph
+        if (graph := through_rough_layers(network.graph, network.probes, budget)) != network.graph
     }
     layers = [layer for network in rule.networks for layer in all_layers(network.model)]
     gates = [layer.steepness for layer in layers if isinstance(layer, SSC) and layer.selective]
@@ -77,11 +77,11 @@ def _head_readers(
     return {index: reader for index, reader in readers.items() if reader}
 
 
-def _through_rough_layers(network: Network, budget: AuditBudget) -> Graph:
+def through_rough_layers(graph: Graph, probes: Tensor, budget: AuditBudget) -> Graph:
     """The graph with the identity as the gradient of rounding, clipping, ripples and their like."""
-    values = network.graph.slots(network.probes)
+    values = graph.slots(probes)
     steps, pixels = [], {0}
-    for step in network.graph.steps:
+    for step in graph.steps:
         weightless = not getattr(step.layer, "trainable_weights", None) and not step.rewritten
         on_pixels = weightless and pixels.issuperset(step.reads)
         if on_pixels:
@@ -94,7 +94,7 @@ def _through_rough_layers(network: Network, budget: AuditBudget) -> Graph:
         ):
             step = replace(step, run=partial(_pass_gradient, step.run))
         steps.append(step)
-    return replace(network.graph, steps=tuple(steps))
+    return replace(graph, steps=tuple(steps))
 
 
 def _is_rough(

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from ..common.batches import map_batches
 from ..common.checks import Array, Bounds, check_bounds, check_images, check_labels, check_targets
-from ..models.graph import Graph, Tensor, flatten, whole
+from ..models.graph import Tensor, flatten, whole
 from ..models.interface import (
     Head,
     inference_only,
@@ -60,7 +60,7 @@ class Network:
         """Logits inside a traced function."""
         return never_alone(lambda batch: self.logits_in(self.outputs(batch)), images)
 
-    def outputs(self, images: Tensor, graph: Graph | None = None) -> Tensor:
+    def outputs(self, images: Tensor, graph: Callable[[Tensor], Any] | None = None) -> Tensor:
         return only_output((graph or self.graph)(tf.reshape(images, [-1, *self._model_shape])))
 
     def logits_in(self, outputs: Tensor) -> Tensor:

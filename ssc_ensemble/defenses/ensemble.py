@@ -266,6 +266,26 @@ class Ensemble(keras.Model):
         with atomic_path(path) as scratch:
             super().save(scratch, **kwargs)
 
+    def export(
+        self,
+        filepath: str | Path,
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+        input_signature: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        """As for any Keras model. Beside `serve`, a SavedModel has the endpoint `class_names`."""
+        if format != "tf_saved_model":
+            super().export(filepath, format, verbose, input_signature, **kwargs)
+            return
+        archive = keras.export.ExportArchive()
+        images = keras.InputSpec("float32", (None, *self.image_shape))
+        archive.track_and_add_endpoint("serve", self, input_signature or [images], **kwargs)
+        names = tf.function(lambda: tf.constant(list(self.class_names)), autograph=False)
+        names.get_concrete_function()
+        archive.add_endpoint("class_names", names)
+        archive.write_out(str(filepath), verbose=verbose is not False)
+
     def get_config(self) -> dict[str, Any]:
         everyone = self.classifier, *self.detectors
         members = [keras.saving.serialize_keras_object(member) for member in everyone]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ..training import Schedule
-from ..training.hardening import HARDENING
+from ..training.hardening import FROM_SCRATCH
 from .train_jobs import Architecture
 
 PROFILES = ("quick", "standard", "paper")
@@ -100,7 +100,7 @@ _MNIST = Settings(
     ssc_eps=(0.05, 0.1, 0.2, 0.3),
     audit_eps=(0.05, 0.1, 0.2),
     gradient_target=4,
-    hardening=Hardening(0.3, HARDENING.epochs, (0.1, 0.2, 0.3, 0.35, 0.4), (1.0, 2.0, 3.0)),
+    hardening=Hardening(0.3, FROM_SCRATCH.epochs, (0.1, 0.2, 0.3, 0.35, 0.4), (1.0, 2.0, 3.0)),
 )
 _CIFAR10 = Settings(
     "cifar10",
@@ -120,7 +120,9 @@ _CIFAR10 = Settings(
     joint_etas=(0.02, 0.05, 0.1, 0.2, 0.3),
     ssc_eps=(0.005, 0.01, 0.02, 0.04),
     audit_eps=(0.0025, 0.005, 0.01),
-    hardening=Hardening(8 / 255, HARDENING.epochs, (4 / 255, 8 / 255, 12 / 255), (0.25, 0.5, 1.0)),
+    hardening=Hardening(
+        8 / 255, FROM_SCRATCH.epochs, (4 / 255, 8 / 255, 12 / 255), (0.25, 0.5, 1.0)
+    ),
     gradient_target=3,
     seeds=1,
     slow_attack_images=100,

@@ -55,6 +55,12 @@ class _Stack:
         initializer = NearIdentity(self._seed()) if near_identity else self._initializer()
         self.add(layers.Conv2D(filters, size, kernel_initializer=initializer, **options))
 
+    def residual(self, filters: int) -> None:
+        shortcut = self._top
+        self.conv(filters, 3, padding="same", use_bias=False)
+        self.normalize()
+        self._top = layers.Add()([shortcut, self._top])
+
     def dense(self, units: int, **options: Any) -> None:
         self.add(layers.Dense(units, kernel_initializer=self._initializer(), **options))
 
@@ -161,13 +167,14 @@ def substitute_cnn(
 
 
 def robust_cnn(input_shape: Shape = (28, 28, 1), classes: int = 10, seed: int = 0) -> keras.Model:
-    """The network that `harden` trains: stride-2 convolutions down to a side of 8 or less."""
+    """The network that `harden` trains: stride-2 convolutions, and residual ones on small maps."""
     stack = _Stack(input_shape, (), seed)
-    halvings = max(1, math.ceil(math.log2(max(input_shape[:2]) / 8)))
-    for depth in range(halvings):
-        stack.conv(32 + 16 * depth, 4, strides=2, padding="same", activation="relu")
-    if min(input_shape[:2]) >= 3 * 2**halvings:
-        stack.conv(64, 3, activation="relu")
-    stack.add(layers.Flatten())
-    stack.dense(192, activation="relu")
+    halvings = max(1, math.ceil(math.log2(max(input_shape[:2]) / 4)))
+    for left in reversed(range(halvings)):
+        filters = max(128 >> left, 16)
+        stack.conv(filters, 3, strides=2, padding="same", use_bias=False)
+        stack.normalize()
+        if left < 2:
+            stack.residual(filters)
+    stack.add(layers.GlobalAveragePooling2D())
     return stack.finish(classes)

@@ -1,4 +1,4 @@
-"""An untrained twin of a user's model."""
+"""Copies of a user's model that can be trained without touching it."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -19,12 +19,12 @@ _ACCIDENTAL = ("name", "shared_object_id", "keras_history", "input_layers", "out
 def check_copyable(model: keras.Model) -> None:
     """Refuse a model whose twin could not be trained."""
     if flatten(model).steps[0].layer is model:
-        raise ValueError("protect needs a Sequential or functional model, not a subclassed one")
+        raise ValueError("a Sequential or functional model is needed, not a subclassed one")
     for layer in all_layers(model):
         if mode := getattr(layer, "quantization_mode", None):
             raise ValueError(
-                f"the layer {layer.name!r} is quantized ({mode}), so a detector could not train "
-                "it; protect the model from before it was quantized"
+                f"the layer {layer.name!r} is quantized ({mode}), so a copy could not train "
+                "it; use the model from before it was quantized"
             )
     uses = Counter(layer for layer, _ in _layer_pairs(model, model) if layer.weights)
     if shared := [layer.name for layer, count in uses.items() if count > 1]:
@@ -33,7 +33,7 @@ def check_copyable(model: keras.Model) -> None:
             "saves them; call the layer twice within one model instead"
         )
     if not model.trainable_weights:
-        raise ValueError("every layer of the classifier is frozen, so a detector could not learn")
+        raise ValueError("every layer of the classifier is frozen, so a copy could not learn")
 
 
 def fresh_copy(model: keras.Model, seed: int) -> keras.Model:
@@ -42,6 +42,15 @@ def fresh_copy(model: keras.Model, seed: int) -> keras.Model:
     Whatever training would not change keeps its value: a frozen backbone, the kernels under
     LoRA, an adapted Normalization.
     """
+    return _copy(model, seed, kept=_fixed_weights(model))
+
+
+def trained_copy(model: keras.Model, seed: int) -> keras.Model:
+    """The same function, sharing no variable with `model`. `seed` is for dropout and its like."""
+    return _copy(model, seed, kept=set(map(id, model.weights)))
+
+
+def _copy(model: keras.Model, seed: int, kept: set[int]) -> keras.Model:
     with _refusing():
         config, custom = _config(model)
         # The configuration was made a line ago from a live model, so its lambdas are the caller's.
@@ -51,8 +60,9 @@ def fresh_copy(model: keras.Model, seed: int) -> keras.Model:
         fixed = _fixed_weights(model)
         for old, new in _layer_pairs(model, copy):
             for weight, twin in zip(old.weights, new.weights, strict=True):
-                if id(weight) in fixed:
+                if id(weight) in kept:
                     twin.assign(weight)
+                if id(weight) in fixed:
                     twin.trainable = False
             # A custom layer's configuration does not say which of its parts are frozen.
             for part, twin in zip(all_layers(old), all_layers(new), strict=True):
@@ -97,8 +107,8 @@ def _refusing() -> Iterator[None]:
         cause = (str(error).strip() or type(error).__name__).splitlines()[-1][:200]
         where = for_reader(python="", command=" in Python")
         raise ValueError(
-            "the classifier cannot be rebuilt from its get_config(), so no detector can copy it; "
-            f"build one yourself{where} and pass it to Ensemble ({cause})"
+            "the classifier cannot be rebuilt from its get_config(), so it cannot be copied; mend "
+            f"that, or build a detector yourself{where} and pass it to Ensemble ({cause})"
         ) from error
 
 
@@ -159,6 +169,7 @@ def _reseeded(config: Any, random: np.random.Generator) -> Any:
         options = config["config"]
         if "seed" in options:
             options["seed"] = int(random.integers(2**31))
-        if config["class_name"] == "BatchNormalization":
+        # A momentum of 1 is meant: such a layer keeps no statistics.
+        if config["class_name"] == "BatchNormalization" and options["momentum"] < 1:
             options["momentum"] = min(options["momentum"], _MOST_MOMENTUM)
     return config

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from ..common.checks import UNIT_RANGE, Array, Bounds, check_count, check_labels
 from ..common.progress import progress_bar
-from ..models.graph import Tensor
+from ..models.graph import Tensor, flatten
 from ..models.interface import head_of
 from .checkpoints import Checkpoint, key_of
 from .muon import ConvolutionMuon
@@ -56,6 +56,12 @@ class Schedule:
             ratio = self.muon_rate / self.learning_rate
             return ConvolutionMuon(rate, ratio, weight_decay=self.weight_decay)
         return keras.optimizers.Adam(rate, weight_decay=self.weight_decay)
+
+
+def training_batch_size(model: keras.Model, x: Array, largest: int) -> int:
+    """The backward pass keeps every activation, but batch normalization needs a few images."""
+    room = flatten(model).batch_size(x.shape[1:])
+    return int(np.clip(min(2 * room, len(x) // 16), 4, largest))
 
 
 def fit(

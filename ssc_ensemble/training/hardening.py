@@ -1,32 +1,37 @@
-"""Adversarial training for a defense that may abstain."""
+"""`harden`: an adversarially trained classifier that abstains when its margin is small."""
 
+import logging
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
-from ..attacks.losses import rival_log_odds
+from ..attacks.ball import Ball
 from ..common.budget import check_budget
-from ..common.checks import UNIT_RANGE, Bounds, check_bounds, check_count
-from ..data import DataSource, load_dataset
+from ..common.checks import UNIT_RANGE, Array, Bounds, check_bounds, check_count, check_norm
+from ..data import Dataset, DataSource, load_dataset
 from ..data.dataset import to_bounds
 from ..data.identity import pack_digests
 from ..defenses import Ensemble
 from ..defenses.ensemble import check_destination
 from ..models import robust_cnn
-from ..models.graph import Tensor
+from ..models.interface import shaped_for
+from .adversarial import AdversarialTrainer
 from .calibration import calibrate, check_rate, held_out_count
 from .checkpoints import Checkpoint, key_of
-from .fitting import Schedule, descend, run_epochs
+from .cloning import architecture_of, trained_copy
+from .fitting import Schedule, run_epochs, training_batch_size
+from .given_model import check_training_split, copyable, data_for, warn_of_absent_classes
+from .mirroring import mirroring_keeps_labels
+from .ramp import Ramp
 
-HARDENING = Schedule(epochs=24, batch_size=128, learning_rate=0.003, weight_decay=0.02, shift=1)
-_RAMP_SHARE = 0.2  # of training, during which eps grows from zero
-_ATTACK_STEPS = (0.6, 0.5, 0.4, 0.3, 0.2)  # as shares of the width of each pixel's interval
-_CLEAN_MARGIN = 1.0
+FROM_SCRATCH = Schedule(30, 128, learning_rate=0.003, weight_decay=0.05, muon_rate=0.06)
+FINE_TUNING = Schedule(15, 128, learning_rate=0.003, weight_decay=0.05)
+_PIXELS_PER_SHIFT = 16  # of an image's side
+log = logging.getLogger(__name__)
 
 
 def harden(
@@ -34,63 +39,84 @@ def harden(
     eps: float | None = None,
     false_positive_rate: float = 0.02,
     *,
+    model: keras.Model | None = None,
+    norm: float | str = "inf",
     members: int = 1,
     epochs: int | None = None,
+    schedule: Schedule | None = None,
     shape: tuple[int, ...] | None = None,
     class_names: Sequence[str] | None = None,
     bounds: Bounds = UNIT_RANGE,
     seed: int = 0,
+    check_accuracy: bool = True,
     checkpoint: str | Path | bool | None = True,
     out: str | Path | None = None,
 ) -> Ensemble:
-    """Train an Ensemble that is either right or abstains under L-infinity attacks of size `eps`.
+    """Train an Ensemble that is either right or abstains under attacks of size `eps`.
 
     Args:
-        data: anything that `load_dataset` takes. Its test split is never looked at.
+        data: anything that `load_dataset` takes; only its training split is trained on.
         eps: the attacker's budget, in the units of `bounds`; 0.3 of that range by default.
         false_positive_rate: the share of clean images to flag. The threshold is set on training
-            images that the networks never see.
+            images that are kept out of this training.
+        model: a trained Sequential or functional classifier, to fine-tune a copy of. It is never
+            changed. Without it, `models.robust_cnn` is trained from scratch.
+        norm: "inf" or 2.
         members: how many networks must agree. They are trained together, against a joint attack.
-        epochs: passes over the training images; 24 by default.
-        shape: the (height, width, channels) to resize image files to.
-        class_names: the ensemble's classes, in order; the data's own by default.
-        bounds: the range of the input that the ensemble will take.
+        epochs: passes over the training images.
+        schedule: the rest of the training recipe. The default suits the data and the model.
+        shape: the (height, width, channels) to resize image files to, unless `model` fixes it.
+        class_names: the classes, in the order of the outputs; the data's own by default.
+        bounds: the range of the input of `model`, and of the ensemble.
         seed: for the weights, the order of the images and the attacks.
+        check_accuracy: stop if another input range, preprocessing or class order fits `model`
+            better.
         checkpoint: an `.npz` file to save each epoch to: one in the cache by default, and none if
             False. A call with the same settings and data resumes from it. Success removes it.
         out: a `.keras` file to save the ensemble to, before the checkpoint is removed.
     """
-    low, high = bounds = check_bounds(bounds)
-    eps = check_budget(eps, bounds)
-    unit_eps = eps / (high - low)
-    check_count("members", members)
-    out = None if out is None else check_destination(out)
-    dataset = load_dataset(data, shape=shape, bounds=bounds, class_names=class_names)
-    if not len(dataset.x_train):
-        raise ValueError(f"{dataset.name} has no training split to train on")
-    if dataset.classes < 2:
-        raise ValueError(f"{dataset.name} has only one class, and a classifier needs two or more")
+    bounds, norm = check_bounds(bounds), check_norm(norm)
+    seeds = np.random.default_rng(seed).integers(2**31, size=check_count("members", members))
+    model = None if model is None else copyable(model, shape)
+    if out is not None:
+        out = check_destination(out, members * model.count_params() if model else 1)
+    if model is None:
+        dataset = _data_for_new_networks(data, shape, class_names, bounds)
+        networks = [robust_cnn(dataset.image_shape, dataset.classes, int(each)) for each in seeds]
+    else:
+        dataset, alone = data_for(model, data, shape, class_names, bounds, check_accuracy)
+        warn_of_absent_classes(dataset, alone.classes, "the hardened model will forget them")
+        networks = [trained_copy(model, int(each)) for each in seeds]
+    eps = check_budget(eps, bounds, norm, math.prod(dataset.image_shape))
     held_out = held_out_count(len(dataset.x_train))
     check_rate(false_positive_rate, held_out)
-    x, y = dataset.x_train[held_out:], dataset.y_train[held_out:]
 
-    seeds = np.random.default_rng(seed).integers(2**31, size=members).tolist()
-    networks = [robust_cnn(dataset.image_shape, dataset.classes, seed=each) for each in seeds]
-    schedule = HARDENING if epochs is None else replace(HARDENING, epochs=epochs)
-    ramp_steps = _RAMP_SHARE * schedule.epochs * schedule.steps_per_epoch(len(x))
-    trainer = _AdversarialTrainer(networks, unit_eps, ramp_steps, seed)
+    # A new network takes pixels in [0, 1] whatever the bounds, and a given one what it took.
+    inner = UNIT_RANGE if model is None else bounds
+    unit_eps = eps / (bounds[1] - bounds[0])
+    ball = Ball(unit_eps if model is None else eps, norm, inner)
+    ramp = None if norm == 2 else Ramp.from_histogram(dataset.x_train, unit_eps)
+    ramp = ramp and ramp.within(inner)
+    images, labels = to_bounds(dataset.x_train, inner), dataset.y_train
+    x, y = images[held_out:], labels[held_out:]
+    schedule = schedule or _default_schedule(networks[0], x, y, is_new=model is None)
+    schedule = schedule if epochs is None else replace(schedule, epochs=epochs)
+    log.info("%s", _plan(schedule, len(x), ramp))
+
+    trainer = AdversarialTrainer(networks, ball, ramp, (images[:held_out], labels[:held_out]), seed)
     trainer.compile(schedule.optimizer(len(x)))
-    key = key_of("harden", x, y, dataset.classes, unit_eps, members, schedule, seed)
-    progress = Checkpoint.at(checkpoint, key)
+    start = architecture_of(networks[0]), *trainer.get_weights()
+    progress = Checkpoint.at(checkpoint, key_of("harden", x, y, ball, schedule, seed, *start))
     run_epochs(trainer, x, y, schedule, seed, checkpoint=progress)
 
-    networks = [_behind_dead_zone(network, eps, bounds) for network in networks]
+    classifier, *others = (_with_front(each, bounds, inner, ramp) for each in networks)
     ensemble = Ensemble(
-        networks[0],
-        networks[1:],
+        classifier,
+        others,
         bounds,
         dataset.class_names,
         min_margin=0,
+        image_shape=shaped_for(classifier, x).shape[1:],
         trained_on=pack_digests(dataset.x_train),
     )
     unseen = to_bounds(dataset.x_train[:held_out], bounds)
@@ -101,48 +127,48 @@ def harden(
     return ensemble
 
 
-def _behind_dead_zone(network: keras.Model, eps: float, bounds: Bounds) -> keras.Model:
-    """`_dead_zone` as built-in layers in front of the network, for images within `bounds`."""
-    scale = 1 / (bounds[1] - bounds[0] - 2 * eps)
-    images = keras.Input(network.input_shape[1:])
-    stretched = keras.layers.Rescaling(scale, -(bounds[0] + eps) * scale)(images)
-    return keras.Model(images, network(keras.layers.ReLU(max_value=1.0)(stretched)))
+def _data_for_new_networks(
+    data: DataSource,
+    shape: tuple[int, ...] | None,
+    class_names: Sequence[str] | None,
+    bounds: Bounds,
+) -> Dataset:
+    dataset = load_dataset(data, shape=shape, bounds=bounds, class_names=class_names)
+    check_training_split(dataset)
+    if dataset.classes < 2:
+        raise ValueError(f"{dataset.name} has only one class, and a classifier needs two or more")
+    return dataset
 
 
-def _dead_zone(x: Tensor, eps: float) -> Tensor:
-    """Stretch [eps, 1 - eps] over [0, 1], so that no attack can move a black or white pixel."""
-    return tf.clip_by_value((x - eps) / (1 - 2 * eps), 0, 1)
+def _default_schedule(network: keras.Model, x: Array, y: Array, is_new: bool) -> Schedule:
+    schedule = FROM_SCRATCH if is_new else FINE_TUNING
+    return replace(
+        schedule,
+        batch_size=training_batch_size(network, x, schedule.batch_size),
+        shift=min(x.shape[1:3]) // _PIXELS_PER_SHIFT,
+        flip=mirroring_keeps_labels(x, y),
+    )
 
 
-class _AdversarialTrainer(keras.Model):
-    """Be right on attacked images, and right by a wide margin on clean ones."""
+def _plan(schedule: Schedule, images: int, ramp: Ramp | None) -> str:
+    return (
+        f"Training for {schedule.epochs} epochs on {images} images"
+        + (" and their mirror images" if schedule.flip else "")
+        + (f", behind a ramp from {ramp.start:.3g} to {ramp.end:.3g}." if ramp else ".")
+    )
 
-    def __init__(
-        self, members: list[keras.Model], eps: float, ramp_steps: float, seed: int
-    ) -> None:
-        super().__init__()
-        self.members, self.eps, self.ramp_steps, self.seed = members, eps, ramp_steps, seed
-        self.built = True
 
-    def train_step(self, batch: tuple[Tensor, Tensor]) -> dict[str, Any]:
-        x, y = batch
-        clean, attacked = _dead_zone(x, self.eps), self._attack(x, y)
-        losses = [
-            tf.nn.softplus(rival_log_odds(y, member(images)) + margin)
-            for member in self.members
-            for images, margin in ((clean, _CLEAN_MARGIN), (attacked, 0.0))
-        ]
-        return descend(self, tf.reduce_mean(losses))
-
-    def _attack(self, x: Tensor, y: Tensor) -> Tensor:
-        """PGD behind the dead zone, where each pixel has an interval and no gradient is flat."""
-        step = tf.cast(self.optimizer.iterations, tf.int64)
-        eps = self.eps * tf.minimum(1.0, tf.cast(step, tf.float32) / self.ramp_steps)
-        low, high = _dead_zone(x - eps, self.eps), _dead_zone(x + eps, self.eps)
-        x_adv = low + (high - low) * tf.random.stateless_uniform(tf.shape(x), [self.seed, step])
-        for share in _ATTACK_STEPS:
-            # The summed logits pull all members towards the same wrong class.
-            logits = sum(member(x_adv) for member in self.members)
-            (slope,) = tf.gradients(rival_log_odds(y, logits), x_adv)
-            x_adv = tf.clip_by_value(x_adv + share * (high - low) * tf.sign(slope), low, high)
-        return tf.stop_gradient(x_adv)
+def _with_front(
+    network: keras.Model, bounds: Bounds, inner: Bounds, ramp: Ramp | None
+) -> keras.Model:
+    """`network` behind its ramp, taking pixels within `bounds` in place of `inner`."""
+    front = ramp.layers() if ramp else []
+    if inner != bounds:
+        scale = (inner[1] - inner[0]) / (bounds[1] - bounds[0])
+        front.insert(0, keras.layers.Rescaling(scale, inner[0] - scale * bounds[0]))
+    if not front:
+        return network
+    images = pixels = keras.Input(network.input_shape[1:])
+    for layer in front:
+        pixels = layer(pixels)
+    return keras.Model(images, network(pixels))

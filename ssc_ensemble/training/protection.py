@@ -9,22 +9,18 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from ..adaptive.setup import check_dataset
 from ..common.checks import UNIT_RANGE, Array, Bounds, check_bounds
-from ..data import Dataset, DataSource, load_dataset
+from ..data import DataSource
 from ..data.dataset import to_bounds
 from ..data.identity import pack_digests
-from ..data.reading import some_of
 from ..defenses import Ensemble
 from ..defenses.ensemble import check_destination
-from ..models.front import own_resize, shape_to_read
-from ..models.graph import flatten
-from ..models.joining import as_predicted
 from .calibration import calibrate, check_rate, held_out_count
 from .checkpoints import Checkpoint, key_of
-from .cloning import architecture_of, check_copyable
+from .cloning import architecture_of
 from .detectors import DETECTORS, significant_masks, train_detector
-from .fitting import Schedule
+from .fitting import Schedule, training_batch_size
+from .given_model import copyable, data_for, warn_of_absent_classes
 
 _TRAINING_STEPS = 1500
 log = logging.getLogger(__name__)
@@ -69,30 +65,19 @@ def protect(
     names = [detectors] if isinstance(detectors, str) else list(detectors)
     if not names or set(names) - set(DETECTORS):
         raise ValueError(f"detectors must be one or more of {', '.join(DETECTORS)}; got {names}")
-    if isinstance(classifier, Ensemble):
-        raise ValueError("this is an ensemble already; protect takes a plain classifier")
-    bounds, classifier = check_bounds(bounds), as_predicted(classifier, shape)
-    graph = flatten(classifier)
-    check_copyable(classifier)
+    bounds, classifier = check_bounds(bounds), copyable(classifier, shape)
     if out is not None:
         # Each member takes at least a byte for each weight.
         out = check_destination(out, (1 + len(names)) * classifier.count_params())
-    shape = shape or shape_to_read(classifier)
-    resize = own_resize(classifier, shape)
-    dataset = load_dataset(data, shape=shape, bounds=bounds, class_names=class_names, resize=resize)
-    if not len(dataset.x_train):
-        raise ValueError(f"{dataset.name} has no training split to train detectors on")
-    alone = Ensemble.around(classifier, dataset.x_train, bounds)
-    dataset = load_dataset(dataset, class_names=class_names, classes=alone.classes)
-    check_dataset(alone, dataset, check_accuracy)
-    _warn_of_absent_classes(dataset, alone.classes)
+    dataset, alone = data_for(classifier, data, shape, class_names, bounds, check_accuracy)
+    warn_of_absent_classes(dataset, alone.classes, "the guard will flag images of those classes")
 
     held_out = 0
     if false_positive_rate is not None:
         held_out = held_out_count(len(dataset.x_train))
         check_rate(false_positive_rate, held_out)
     x, y = to_bounds(dataset.x_train[held_out:], bounds), dataset.y_train[held_out:]
-    schedule = schedule or _default_schedule(len(x), graph.batch_size(dataset.image_shape))
+    schedule = schedule or _default_schedule(len(x), training_batch_size(classifier, x, 64))
     if epochs is not None:
         schedule = replace(schedule, epochs=epochs)
     model = architecture_of(classifier), *classifier.get_weights()
@@ -135,16 +120,6 @@ def protect(
     return ensemble
 
 
-def _warn_of_absent_classes(dataset: Dataset, classes: int) -> None:
-    absent = np.setdiff1d(np.arange(classes), dataset.y_train)
-    if len(absent):
-        names = [dataset.class_names[each] if dataset.class_names else str(each) for each in absent]
-        log.warning(
-            "There are no training images of %s, so the guard will flag images of those classes.",
-            some_of(names),
-        )
-
-
 def _masks(classifier: keras.Model, x: Array, checkpoint: Checkpoint) -> list[Array]:
     _, masks = checkpoint.load()
     if not masks:
@@ -154,9 +129,6 @@ def _masks(classifier: keras.Model, x: Array, checkpoint: Checkpoint) -> list[Ar
     return masks
 
 
-def _default_schedule(images: int, room: int) -> Schedule:
-    """`room` is how many images fit in one forward pass."""
-    # The backward pass keeps every activation, but batch normalization needs a few images.
-    batch_size = int(np.clip(min(2 * room, images // 16), 4, 64))
+def _default_schedule(images: int, batch_size: int) -> Schedule:
     epochs = int(np.clip(math.ceil(_TRAINING_STEPS * batch_size / images), 4, 30))
     return Schedule(epochs, batch_size, learning_rate=0.003)

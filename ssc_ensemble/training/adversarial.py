@@ -1,0 +1,172 @@
+"""Adversarial training: one attack step for each batch, and more only if that proves too few.
+
+The single step is N-FGSM (de Jorge et al. 2022). With `delta` in units of the budget,
+
+    delta = noise + steepest_ascent(loss(x + noise)),
+
+which is not projected back. Several steps are projected ones (Madry et al. 2018).
+"""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import keras
+import numpy as np
+import tensorflow as tf
+from cleverhans.tf2.utils import clip_eta, optimize_linear
+
+from ..adaptive.budget import AuditBudget
+from ..adaptive.surrogates import through_rough_layers
+from ..attacks.adapter import CLASSES, Network, trace
+from ..attacks.ball import Ball
+from ..attacks.losses import rival_log_odds
+from ..common.batches import map_batches
+from ..common.checks import Array
+from ..models.graph import Tensor, all_layers, flatten
+from .fitting import descend
+from .ramp import Ramp
+
+CHECK_IMAGES = 256
+_CHECK_STEPS = 10
+_MOST_STEPS = 8
+_COLLAPSE_GAP = 0.15  # of the checked images pass the training attack and fail the longer one
+_FEWEST_FAILURES = 3  # among a handful of images, fewer are chance
+log = logging.getLogger(__name__)
+
+
+class AdversarialTrainer(keras.Model):
+    """Trains `members` on images that one attack has aimed at them all.
+
+    With a `ramp`, the members see its output, and the attack works there too: each pixel has an
+    interval of its own, and no gradient is flat. `held_out` images reveal a collapse.
+    """
+
+    def __init__(
+        self,
+        members: Sequence[keras.Model],
+        ball: Ball,
+        ramp: Ramp | None,
+        held_out: tuple[Array, Array],
+        seed: int,
+    ) -> None:
+        super().__init__()
+        self.members, self.ball, self.ramp, self.seed = list(members), ball, ramp, seed
+        self.held_x, self.held_y = (each[:CHECK_IMAGES] for each in held_out)
+        # A weight, so that a checkpoint keeps it.
+        self.attack_steps = self.add_weight((), "ones", "int64", trainable=False)
+        self._networks = [Network(each, self.held_x.shape[1:], ball.bounds) for each in members]
+        # Unlike a network's own graph, these follow the weights as they change.
+        self._graphs = [
+            through_rough_layers(flatten(each.model), each.probes, AuditBudget())
+            for each in self._networks
+        ]
+        self._survivors: dict[int, Any] = {}
+        self.built = True
+
+    def fit(self, *arguments: Any, **options: Any) -> None:
+        """Train one epoch. If the members collapse in it, undo it and attack them harder."""
+        state = [*self.variables, *self.optimizer.variables]
+        before = [variable.numpy() for variable in state]
+        while True:
+            self._steps = int(self.attack_steps.numpy())
+            super().fit(*arguments, **options)
+            if self._steps >= _MOST_STEPS or not self._has_collapsed():
+                return
+            log.info(
+                "The network has learned to resist only its %d-step training attack. "
+                "Repeating the epoch with %d steps.",
+                *(self._steps, 2 * self._steps),
+            )
+            for variable, value in zip(state, before, strict=True):
+                variable.assign(value)
+            self.attack_steps.assign(2 * self._steps)
+            self.make_train_function(force=True)
+
+    def train_step(self, batch: tuple[Tensor, Tensor]) -> dict[str, Any]:
+        x, y = batch
+        x_adv = self._attack(x, y, self._steps, project=self._steps > 1)
+        with _without_augmentation(self):
+            outputs = [
+                each.outputs(x_adv, partial(each.model, training=True)) for each in self._networks
+            ]
+        losses = [
+            tf.nn.softplus(rival_log_odds(y, network.logits_in(each)))  # cross-entropy
+            for network, each in zip(self._networks, outputs, strict=True)
+        ]
+        return descend(self, tf.reduce_mean(losses))
+
+    def _logits(self, images: Tensor) -> Tensor:
+        """At inference. The sum pulls all members towards the same wrong class."""
+        pairs = zip(self._networks, self._graphs, strict=True)
+        return sum(network.logits_in(network.outputs(images, graph)) for network, graph in pairs)
+
+    def _attack(self, x: Tensor, y: Tensor, steps: int, project: bool) -> Tensor:
+        centre, radius = self._region(x)
+        seed = [self.seed, tf.cast(self.optimizer.iterations, tf.int64)]
+        delta = tf.random.stateless_uniform(tf.shape(x), seed, -1, 1)
+        delta = clip_eta(delta, self.ball.norm, 1.0)
+        for size in _step_sizes(steps):
+            x_adv = self._clip(centre + radius * delta)
+            loss = rival_log_odds(y, self._logits(x_adv))
+            (slope,) = tf.gradients(loss, x_adv, unconnected_gradients="zero")
+            delta += optimize_linear(slope, size, self.ball.norm)
+            delta = clip_eta(delta, self.ball.norm, 1.0) if project else delta
+        return tf.stop_gradient(self._clip(centre + radius * delta))
+
+    def _region(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The centre and radius of what an attacker can make the members see."""
+        if self.ball.norm == 2:
+            return x, self.ball.eps
+        low, high = (self._clip(x + sign * self.ball.eps) for sign in (-1, 1))
+        if self.ramp:
+            low, high = self.ramp(low), self.ramp(high)
+        return (low + high) / 2, (high - low) / 2
+
+    def _clip(self, images: Tensor) -> Tensor:
+        levels = (self.ramp.dark, self.ramp.light) if self.ramp else self.ball.bounds
+        return tf.clip_by_value(images, *levels)
+
+    def _has_collapsed(self) -> bool:
+        """Catastrophic overfitting: many images withstand the training attack, but no long one."""
+        short, long = self._survive(self._steps), self._survive(_CHECK_STEPS)
+        log.debug("Held-out accuracy: %.3f, and %.3f in a long attack.", short.mean(), long.mean())
+        return np.sum(short & ~long) >= max(_COLLAPSE_GAP * len(long), _FEWEST_FAILURES)
+
+    def _survive(self, steps: int) -> Array:
+        """Per held-out image: whether it keeps its label under an attack of this many steps."""
+
+        def keeps_label(x: Tensor, y: Tensor) -> Tensor:
+            x_adv = self._attack(x, y, steps, project=steps > 1)
+            return tf.argmax(self._logits(x_adv), axis=1) == y
+
+        if steps not in self._survivors:
+            self._survivors[steps] = trace(keeps_label, self._networks[0].images, CLASSES)
+        size = self._networks[0].batch_size
+        images = self.held_x, self.held_y
+        return np.asarray(
+            map_batches(self._survivors[steps], *images, batch_size=size, description="check")
+        )
+
+
+def _step_sizes(steps: int) -> list[float]:
+    """In units of the budget. They shrink, and a few of them together cross the whole ball."""
+    return [2 * (steps - step) / (steps + 1) / math.sqrt(steps) for step in range(steps)]
+
+
+@contextmanager
+def _without_augmentation(model: keras.Model) -> Iterator[None]:
+    """A RandomRotation inside the model would come after the attack, and so blunt it."""
+    with ExitStack() as patches:
+        for layer in all_layers(model):
+            if type(layer).__module__.startswith("keras.src.layers.preprocessing.image"):
+                patches.enter_context(patch.object(layer, "call", partial(_inference, layer.call)))
+        yield
+
+
+def _inference(call: Any, images: Tensor, **_: Any) -> Tensor:
+    return call(images, training=False)
