@@ -14,7 +14,7 @@ from ssc_ensemble.models.graph import Tensor
 
 def _convolve(features: Tensor, filters: int, strides: int = 1) -> Tensor:
     features = layers.Conv2D(filters, 3, strides, "same", use_bias=False)(features)
-    return layers.ReLU()(layers.BatchNormalization()(features))
+    return layers.ReLU()(layers.BatchNormalization(momentum=0.9)(features))
 
 
 def plain_network() -> keras.Model:
@@ -31,7 +31,9 @@ def plain_network() -> keras.Model:
 if __name__ == "__main__":
     keras.utils.set_random_seed(0)
     data = ssc.load_dataset("cifar10")
-    schedule = ssc.training.Schedule(20, 128, 0.01, weight_decay=0.1, shift=2, flip=True)
-    model = ssc.training.fit(plain_network(), data.x_train, data.y_train, schedule)
+    model = plain_network()
+    for seed, muon_rate in enumerate((0.05, 0.012)):
+        schedule = ssc.training.Schedule(8, 128, 0.003, shift=2, flip=True, muon_rate=muon_rate)
+        ssc.training.fit(model, data.x_train, data.y_train, schedule, seed=seed)
     model.save(sys.argv[1])
     print("test accuracy:", (model.predict(data.x_test, verbose=0).argmax(1) == data.y_test).mean())

@@ -290,4 +290,6 @@ def test_forced_flags_are_the_images_whose_margin_the_attacker_can_shrink():
     for result in ssc.audit_curve(guard, x, y, eps=[0.01, 0.03]):
         np.testing.assert_array_equal(result.forced_flag, (distance > 0) & (distance < result.eps))
         assert result.success_rate < result.rates["forced_flag_rate"] < 1
+        assert guard.detect(result.x_flagged[result.forced_flag]).flagged.all()
+        assert np.abs(result.x_flagged - x).max() <= result.eps + 1e-6
     assert ssc.audit(model, x, y, 0.03).forced_flag is None

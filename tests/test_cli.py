@@ -177,6 +177,30 @@ def test_harden_writes_an_ensemble(cli, work, tmp_path):
     assert "undetected error" in text
 
 
+def test_harden_fine_tunes_a_model_and_compares_it(cli, work, tmp_path):
+    model, out = work / "model.keras", tmp_path / "hard.keras"
+    before = model.read_bytes()
+    options = ("--data", work / "photos", "--bounds", 0, 255, "--false-positive-rate", 0.2)
+    status, text, _ = cli("harden", model, *options, "--out", out, "--eps", 400, "--norm", 2)
+    assert (status, model.read_bytes() == before) == (0, True)
+    assert re.search(r"Before +After", text) and "L2 eps = 400" in text
+    saved, data = keras.saving.load_model(out), ssc.load_dataset(work / "photos")
+    errors = [
+        ssc.audit(each, 255 * data.x_test, data.y_test, 400, norm=2, bounds=(0, 255))
+        for each in (keras.saving.load_model(model), saved)
+    ]
+    counts = [f"{each.undetected_error.count}/{len(data.x_test)}" for each in errors]
+    assert re.findall(r"\d+/\d+", re.search("undetected error.*", text)[0]) == counts
+    assert list(saved.class_names) == NAMES
+    for arguments, cause in [
+        ((model, "--out", model, "--force"), "also an input"),
+        ((work / "guard.keras", "--out", tmp_path / "b.keras"), "ensemble already"),
+        (("--preprocess", "tf", "--out", tmp_path / "b.keras"), "name the model"),
+    ]:
+        status, _, error = cli("harden", *arguments, *options)
+        assert (status, cause in error) == (1, True)
+
+
 def test_refusals_are_one_line_that_names_the_file(cli, work, tmp_path):
     (tmp_path / "cut.keras").write_bytes((work / "model.keras").read_bytes()[:500])
     (tmp_path / "junk.h5").write_text("junk")

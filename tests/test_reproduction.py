@@ -118,7 +118,21 @@ def test_the_hardening_study_counts_every_attackers_finds(folder):
     results = Results.read(folder)
     alone, *helped = (row["number"] for row in results.select("harden-stress", "undetected_error"))
     assert alone.value == results.audited(HARDENED, 0.25).value
-    assert len(helped) == 3 and all(each.value >= alone.value for each in helped)
+    assert len(helped) == 4 and all(each.value >= alone.value for each in helped)
+
+
+def test_the_hardening_section_shows_what_harden_and_audit_give(folder, digits):
+    data, plan = digits.subset(TINY.train_images, TINY.test_images), TINY.hardening
+    guard = ssc.harden(data, plan.eps, plan.false_positive_rate, epochs=plan.epochs, seed=3)
+    x, y = data.x_test[: plan.audit_images], data.y_test[: plan.audit_images]
+    audit = ssc.audit(guard, x, y, plan.eps, effort=TINY.audit_effort, seed=3, check_setup=False)
+    clean = guard.detect(data.x_test)
+    rates = ssc.metrics.accuracy(clean, data.y_test), ssc.metrics.false_positive_rate(clean)
+    shown = pd.read_csv(folder / "tables/harden.csv", index_col="Defense").loc[HARDENED.title]
+    for cell, rate in zip(shown, (*rates, audit.undetected_error), strict=True):
+        assert cell.startswith(f"{rate:.1%}")
+    page = (folder / "report.html").read_text("utf-8")
+    assert "A defense that holds" in page and "a search behind the ramp" in page
 
 
 def test_a_second_run_comes_from_the_cache_and_keeps_what_it_cost(folder, tmp_path, monkeypatch):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ..training import Schedule
-from ..training.hardening import FROM_SCRATCH
+from ..training.hardening import FROM_SCRATCH, RAMP_EPOCHS
 from .train_jobs import Architecture
 
 PROFILES = ("quick", "standard", "paper")
@@ -100,7 +100,7 @@ _MNIST = Settings(
     ssc_eps=(0.05, 0.1, 0.2, 0.3),
     audit_eps=(0.05, 0.1, 0.2),
     gradient_target=4,
-    hardening=Hardening(0.3, FROM_SCRATCH.epochs, (0.1, 0.2, 0.3, 0.35, 0.4), (1.0, 2.0, 3.0)),
+    hardening=Hardening(0.3, RAMP_EPOCHS, (0.1, 0.2, 0.3, 0.4, 0.45), (1.0, 2.0, 3.0)),
 )
 _CIFAR10 = Settings(
     "cifar10",

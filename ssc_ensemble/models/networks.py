@@ -58,15 +58,16 @@ class _Stack:
     def residual(self, filters: int) -> None:
         shortcut = self._top
         self.conv(filters, 3, padding="same", use_bias=False)
-        self.normalize()
+        self.normalize(smooth=True)
         self._top = layers.Add()([shortcut, self._top])
 
     def dense(self, units: int, **options: Any) -> None:
         self.add(layers.Dense(units, kernel_initializer=self._initializer(), **options))
 
-    def normalize(self) -> None:
+    def normalize(self, smooth: bool = False) -> None:
         # The default momentum of 0.99 leaves the statistics behind in a short run.
-        self.add(layers.BatchNormalization(momentum=0.9), layers.ReLU())
+        self.add(layers.BatchNormalization(momentum=0.9))
+        self.add(layers.Activation("silu") if smooth else layers.ReLU())
 
     def dropout(self, rate: float) -> None:
         self.add(layers.Dropout(rate, seed=self._seed()))
@@ -170,10 +171,11 @@ def robust_cnn(input_shape: Shape = (28, 28, 1), classes: int = 10, seed: int = 
     """The network that `harden` trains: stride-2 convolutions, and residual ones on small maps."""
     stack = _Stack(input_shape, (), seed)
     halvings = max(1, math.ceil(math.log2(max(input_shape[:2]) / 4)))
+    widest = 128 if input_shape[-1] == 1 else 192
     for left in reversed(range(halvings)):
-        filters = max(128 >> left, 16)
+        filters = max(widest >> left, 16)
         stack.conv(filters, 3, strides=2, padding="same", use_bias=False)
-        stack.normalize()
+        stack.normalize(smooth=True)
         if left < 2:
             stack.residual(filters)
     stack.add(layers.GlobalAveragePooling2D())

@@ -4,11 +4,11 @@ The single step is N-FGSM (de Jorge et al. 2022). With `delta` in units of the b
 
     delta = noise + steepest_ascent(loss(x + noise)),
 
-which is not projected back. Several steps are projected ones (Madry et al. 2018).
+which is not projected back. Several steps are projected (Madry et al. 2018), and shrink from
+the ball's diameter.
 """
 
 import logging
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -33,7 +33,8 @@ from .ramp import Ramp
 
 CHECK_IMAGES = 256
 _CHECK_STEPS = 10
-_MOST_STEPS = 8
+_STEPS_BEHIND_RAMP = 3  # a pixel there can go from ink to paper, too far for one linear step
+_ENOUGH_STEPS = 6  # an attack this long is about as strong as the check
 _COLLAPSE_GAP = 0.15  # of the checked images pass the training attack and fail the longer one
 _FEWEST_FAILURES = 3  # among a handful of images, fewer are chance
 log = logging.getLogger(__name__)
@@ -58,7 +59,8 @@ class AdversarialTrainer(keras.Model):
         self.members, self.ball, self.ramp, self.seed = list(members), ball, ramp, seed
         self.held_x, self.held_y = (each[:CHECK_IMAGES] for each in held_out)
         # A weight, so that a checkpoint keeps it.
-        self.attack_steps = self.add_weight((), "ones", "int64", trainable=False)
+        first = keras.initializers.Constant(_STEPS_BEHIND_RAMP if ramp else 1)
+        self.attack_steps = self.add_weight((), first, "int64", trainable=False)
         self._networks = [Network(each, self.held_x.shape[1:], ball.bounds) for each in members]
         # Unlike a network's own graph, these follow the weights as they change.
         self._graphs = [
@@ -75,7 +77,7 @@ class AdversarialTrainer(keras.Model):
         while True:
             self._steps = int(self.attack_steps.numpy())
             super().fit(*arguments, **options)
-            if self._steps >= _MOST_STEPS or not self._has_collapsed():
+            if self._steps >= _ENOUGH_STEPS or not self._has_collapsed():
                 return
             log.info(
                 "The network has learned to resist only its %d-step training attack. "
@@ -89,7 +91,7 @@ class AdversarialTrainer(keras.Model):
 
     def train_step(self, batch: tuple[Tensor, Tensor]) -> dict[str, Any]:
         x, y = batch
-        x_adv = self._attack(x, y, self._steps, project=self._steps > 1)
+        x_adv = self._attack(x, y, self._steps)
         with _without_augmentation(self):
             outputs = [
                 each.outputs(x_adv, partial(each.model, training=True)) for each in self._networks
@@ -105,18 +107,26 @@ class AdversarialTrainer(keras.Model):
         pairs = zip(self._networks, self._graphs, strict=True)
         return sum(network.logits_in(network.outputs(images, graph)) for network, graph in pairs)
 
-    def _attack(self, x: Tensor, y: Tensor, steps: int, project: bool) -> Tensor:
+    def _attack(self, x: Tensor, y: Tensor, steps: int) -> Tensor:
         centre, radius = self._region(x)
-        seed = [self.seed, tf.cast(self.optimizer.iterations, tf.int64)]
-        delta = tf.random.stateless_uniform(tf.shape(x), seed, -1, 1)
-        delta = clip_eta(delta, self.ball.norm, 1.0)
-        for size in _step_sizes(steps):
-            x_adv = self._clip(centre + radius * delta)
+
+        def image(delta: Tensor) -> Tensor:
+            return self._clip(centre + radius * delta)
+
+        def ascent(delta: Tensor) -> Tensor:
+            x_adv = image(delta)
             loss = rival_log_odds(y, self._logits(x_adv))
             (slope,) = tf.gradients(loss, x_adv, unconnected_gradients="zero")
-            delta += optimize_linear(slope, size, self.ball.norm)
-            delta = clip_eta(delta, self.ball.norm, 1.0) if project else delta
-        return tf.stop_gradient(self._clip(centre + radius * delta))
+            return optimize_linear(slope, 1.0, self.ball.norm)
+
+        project = partial(clip_eta, norm=self.ball.norm, eps=1.0)
+        seed = [self.seed, tf.cast(self.optimizer.iterations, tf.int64)]
+        delta = project(tf.random.stateless_uniform(tf.shape(x), seed, -1, 1))
+        if steps == 1:
+            return tf.stop_gradient(image(delta + ascent(delta)))
+        for step in range(steps):
+            delta = project(delta + 2 * (1 - step / steps) * ascent(delta))
+        return tf.stop_gradient(image(delta))
 
     def _region(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The centre and radius of what an attacker can make the members see."""
@@ -141,7 +151,7 @@ class AdversarialTrainer(keras.Model):
         """Per held-out image: whether it keeps its label under an attack of this many steps."""
 
         def keeps_label(x: Tensor, y: Tensor) -> Tensor:
-            x_adv = self._attack(x, y, steps, project=steps > 1)
+            x_adv = self._attack(x, y, steps)
             return tf.argmax(self._logits(x_adv), axis=1) == y
 
         if steps not in self._survivors:
@@ -151,11 +161,6 @@ class AdversarialTrainer(keras.Model):
         return np.asarray(
             map_batches(self._survivors[steps], *images, batch_size=size, description="check")
         )
-
-
-def _step_sizes(steps: int) -> list[float]:
-    """In units of the budget. They shrink, and a few of them together cross the whole ball."""
-    return [2 * (steps - step) / (steps + 1) / math.sqrt(steps) for step in range(steps)]
 
 
 @contextmanager

@@ -28,8 +28,10 @@ from .given_model import check_training_split, copyable, data_for, warn_of_absen
 from .mirroring import mirroring_keeps_labels
 from .ramp import Ramp
 
-FROM_SCRATCH = Schedule(30, 128, learning_rate=0.003, weight_decay=0.05, muon_rate=0.06)
-FINE_TUNING = Schedule(15, 128, learning_rate=0.003, weight_decay=0.05)
+FROM_SCRATCH = Schedule(36, 128, learning_rate=0.003, weight_decay=0.05, muon_rate=0.02)
+FINE_TUNING = Schedule(30, 128, learning_rate=0.003, weight_decay=0.05)
+RAMP_EPOCHS = 20  # ink and paper take fewer
+_RAMP_BUDGET = 4 / 3  # times eps; little more gets past a ramp, and the guard outlasts its budget
 _PIXELS_PER_SHIFT = 16  # of an image's side
 log = logging.getLogger(__name__)
 
@@ -94,12 +96,12 @@ def harden(
     # A new network takes pixels in [0, 1] whatever the bounds, and a given one what it took.
     inner = UNIT_RANGE if model is None else bounds
     unit_eps = eps / (bounds[1] - bounds[0])
-    ball = Ball(unit_eps if model is None else eps, norm, inner)
     ramp = None if norm == 2 else Ramp.from_histogram(dataset.x_train, unit_eps)
     ramp = ramp and ramp.within(inner)
+    ball = Ball((unit_eps if model is None else eps) * (_RAMP_BUDGET if ramp else 1), norm, inner)
     images, labels = to_bounds(dataset.x_train, inner), dataset.y_train
     x, y = images[held_out:], labels[held_out:]
-    schedule = schedule or _default_schedule(networks[0], x, y, is_new=model is None)
+    schedule = schedule or _default_schedule(networks[0], x, y, ramp, is_new=model is None)
     schedule = schedule if epochs is None else replace(schedule, epochs=epochs)
     log.info("%s", _plan(schedule, len(x), ramp))
 
@@ -140,11 +142,16 @@ def _data_for_new_networks(
     return dataset
 
 
-def _default_schedule(network: keras.Model, x: Array, y: Array, is_new: bool) -> Schedule:
+def _default_schedule(
+    network: keras.Model, x: Array, y: Array, ramp: Ramp | None, is_new: bool
+) -> Schedule:
     schedule = FROM_SCRATCH if is_new else FINE_TUNING
+    batch_size = training_batch_size(network, x, schedule.batch_size)
     return replace(
         schedule,
-        batch_size=training_batch_size(network, x, schedule.batch_size),
+        epochs=RAMP_EPOCHS if ramp else schedule.epochs,
+        batch_size=batch_size,
+        learning_rate=schedule.learning_rate * math.sqrt(batch_size / schedule.batch_size),
         shift=min(x.shape[1:3]) // _PIXELS_PER_SHIFT,
         flip=mirroring_keeps_labels(x, y),
     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ...metrics.jackknife import Tally
 from ..attack_jobs import Attack, Method
 from ..catalog import HARDENED, HARDENED_PAIR
-from ..harden_jobs import move_threshold, train_hardened
+from ..harden_jobs import attack_behind_ramp, move_threshold, train_hardened
 from ..jobs import Arrays, Job
 from ..lab import Lab, Pairing
 from ..measures import (
@@ -92,14 +92,18 @@ def _stress_test(plan: Hardening, guards: Sequence[Pairing], audits: Sequence[Jo
         effort = 10 * lab.settings.audit_effort
         harder = lab.audit(guard, (), count, (plan.eps,), effort=effort, seed=lab.seed + 1)
         harder = replace(harder, cost=10 * harder.cost)
-        judged = lab.judge(guard, square), lab.judge(guard, transfer)
+        arguments = {"guard": guard[0], "train": lab.train, "data": lab.test, "count": count}
+        behind = Job(
+            attack_behind_ramp, arguments | {"eps": plan.eps, "seed": lab.seed}, 400 * count
+        )
+        judged = [lab.judge(guard, crafted) for crafted in (square, transfer, behind)]
         trials.append(Trial(seeds, (audit, harder, *judged)))
     labels = {"study": "harden-stress", "defense": HARDENED.name, "attacker": "full-knowledge"}
     return Measure(_stress, trials, labels | {"attack": "audit", "eps": plan.eps})
 
 
 def _stress(
-    audit: Arrays, harder: Arrays, square: Arrays, transfer: Arrays
+    audit: Arrays, harder: Arrays, square: Arrays, transfer: Arrays, behind: Arrays
 ) -> Iterator[Observation]:
     y = square["y"]
     found = audit["stage"][0, : len(y)] != ""
@@ -109,5 +113,7 @@ def _stress(
         "and a long Square search": verdict_of([square]).accepted_wrong(y),
         "and transfer from a twin": verdict_of([transfer]).accepted_wrong(y),
     }
+    if len(behind["y"]):
+        extras["and a search behind the ramp"] = verdict_of([behind]).accepted_wrong(y)
     for name, more in extras.items():
         yield Observation("undetected_error", Tally.of(found | more), setting=name)
