@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 
 import cleverhans.tf2.utils
 import keras
@@ -17,7 +18,7 @@ from keras import layers
 import ssc_ensemble as ssc
 from ssc_ensemble import attacks
 from ssc_ensemble.attacks.ball import Ball
-from ssc_ensemble.attacks.saliency_map import best_pairs
+from ssc_ensemble.attacks.saliency_pairs import best_pairs
 from ssc_ensemble.metrics import perturbation_norms
 
 # Each takes the model, images, labels, the width of the input range, and options.
@@ -29,6 +30,12 @@ EVERY_ATTACK = {
         m, x, y, 1.0, steps=50, search_steps=2, **k
     ),
     "jsma": lambda m, x, y, span=1, **k: attacks.jsma(m, x, y, gamma=0.5, **k),
+    "jsma-paper": lambda m, x, y, span=1, **k: attacks.jsma(
+        m, x, y, gamma=0.5, paper_rule=True, **k
+    ),
+    "pgd-early": lambda m, x, y, span=1, **k: attacks.pgd(
+        m, x, y, 0.1 * span, steps=5, stop_early=True, **k
+    ),
     "deepfool": lambda m, x, y, span=1, **k: attacks.deepfool(m, x, y, **k),
 }
 every_attack = pytest.mark.parametrize("attack", EVERY_ATTACK.values(), ids=EVERY_ATTACK)
@@ -219,16 +226,45 @@ def test_jsma_equals_a_brute_force_attack(count, theta):
                 break
     assert (expected != x).any()
     np.testing.assert_allclose(
-        attacks.jsma(model, x, target=target, theta=theta, gamma=0.5), expected
+        attacks.jsma(model, x, target=target, theta=theta, gamma=0.5, paper_rule=True), expected
     )
 
 
-def test_jsma_at_imagenet_size():
+def test_jsma_breaks_every_linear_case_that_its_budget_allows():
+    model, weights, bias = random_linear(classes=2)
+    x = grey_images(200, spread=0.5)
+    flat, target = x.reshape(200, -1), 1 - labels_of(model, x)
+    slopes, lead = (
+        (weights[:, target] - weights[:, 1 - target]).T,
+        -np.abs(np.diff(flat @ weights + bias)),
+    )
+    most = np.sort((slopes * (1 - flat)).clip(0))[:, -2:].sum(axis=1)
+    broken = labels_of(model, attacks.jsma(model, x, target=target, gamma=1 / 8)) == target
+    np.testing.assert_array_equal(broken, most + lead[:, 0] > 0)
+    assert 0.2 < broken.mean() < 0.95
+
+
+@pytest.mark.parametrize("targeted", [False, True])
+def test_stopping_early_gives_the_first_iterate_that_succeeds(targeted):
+    model, x = random_linear()[0], grey_images(40, spread=0.3)
+    y = labels_of(model, x)
+    aim = {"target": (y + 1) % 3} if targeted else {"y": y}
+    run = partial(attacks.bim, model, x, eps=0.06, step_size=0.02, **aim)
+    iterates = np.stack([run(steps=steps) for steps in (1, 2, 3)])
+    labels = np.stack([labels_of(model, each) for each in iterates])
+    won = labels == aim["target"] if targeted else labels != y
+    first = np.where(won.any(axis=0), won.argmax(axis=0), 2)
+    assert set(first) == {0, 1, 2} and not won[-1].all()
+    np.testing.assert_allclose(run(steps=3, stop_early=True), iterates[first, range(40)], atol=1e-6)
+
+
+@pytest.mark.parametrize("paper_rule", [False, True])
+def test_jsma_at_imagenet_size(paper_rule):
     shape = (224, 224, 3)
     model, _, _ = random_linear(shape)
     x = grey_images(1, shape, spread=0.01)
     target = (labels_of(model, x) + 1) % 3
-    assert labels_of(model, attacks.jsma(model, x, target=target)) == target
+    assert labels_of(model, attacks.jsma(model, x, target=target, paper_rule=paper_rule)) == target
 
 
 @every_attack

@@ -12,6 +12,7 @@ from ssc_ensemble.models.graph import all_layers
 from ssc_ensemble.models.joining import as_predicted
 from ssc_ensemble.training import Schedule, fit
 from ssc_ensemble.training.cloning import fresh_copy, trained_copy
+from ssc_ensemble.training.detectors import DETECTORS
 
 SHAPE = (8, 8, 3)
 DATA = ssc.load_dataset(stripes(80, SHAPE))
@@ -155,6 +156,23 @@ def test_the_guard_opens_in_safe_mode_with_the_same_verdicts(tmp_path, build):
     ensemble = ssc.protect(build(), DATA, "shuffle4", epochs=1, check_accuracy=False, out=path)
     found = keras.saving.load_model(path).detect(DATA.x_test)
     np.testing.assert_allclose(found.score, ensemble.detect(DATA.x_test).score, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", DETECTORS)
+def test_every_kind_of_detector_learns_and_can_be_saved(tmp_path, name):
+    keras.utils.set_random_seed(0)
+    model = stack(layers.Flatten(), layers.Dense(16, "relu"), layers.Dense(2))
+    fit(model, DATA.x_train, DATA.y_train, Schedule(3, 8))
+    ssc.protect(model, DATA, name, schedule=Schedule(8, 4, 0.02), out=tmp_path / "guard.keras")
+    guard = keras.saving.load_model(tmp_path / "guard.keras")
+    assert guard.detect(DATA.x_test).accepted_right(DATA.y_test).mean() > 0.9
+    (detector,) = guard.detectors
+    assert not np.allclose(detector(DATA.x_test), model(DATA.x_test), atol=0.01)
+    inner = all_layers(detector)
+    kernels = [each.kernel.numpy() for each in inner if isinstance(each, layers.Dense)]
+    is_masked = not all(kernel.any(axis=1).all() for kernel in kernels)
+    assert is_masked == (name in ("contrast", "random-mask"))
+    assert any(isinstance(each, layers.Lambda) for each in inner) == name.startswith("shuffle")
 
 
 def test_a_copy_calls_each_lambda_that_the_model_does():

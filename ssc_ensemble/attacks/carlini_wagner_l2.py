@@ -47,9 +47,20 @@ def carlini_wagner(
 ) -> Array:
     """The closest image found that is misclassified by a logit margin of `confidence`.
 
-    `const` starts a binary search of `search_steps` descents, each of up to `steps` Adam steps.
-    Distances are measured on [0, 1], so `const` means the same for any `bounds`. A failed image
-    comes back unchanged.
+    It minimizes |x_adv - x|^2 + c * max(confidence - margin, 0), with distances measured on [0, 1]
+    whatever the `bounds`. A failed image comes back unchanged.
+
+    Args:
+        model: a Keras classifier that ends in logits, softmax or one sigmoid unit.
+        x: the images.
+        y: their true labels; the model's own predictions if left out.
+        const: the first c of a binary search.
+        confidence: the paper's kappa, in logits.
+        steps: the most Adam steps for each c.
+        search_steps: how many values of c to try.
+        learning_rate: Adam's.
+        target: one class, or one for each image, to aim at.
+        bounds: the range of the model's input.
     """
     check_count("steps", steps)
     check_count("search_steps", search_steps)

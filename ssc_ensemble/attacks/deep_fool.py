@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 from ..common.checks import UNIT_RANGE, Array, Bounds, check_count, check_number
 from .adapter import prepare, trace, trace_jacobian
 from .ball import per_image
+from .success import has_succeeded
 
 _PAST_THE_BOUNDARY = 1e-4  # of the input range
-_LEAST_LEAD = 1e-5  # of the largest logit, so that a success survives the real model's rounding
 _SHORTLIST = 2
 
 
@@ -27,6 +27,15 @@ def deepfool(
 
     The first step measures every candidate's slope. Later steps measure again only the two that
     seem nearest. An image that is not fooled within `steps` comes back unchanged.
+
+    Args:
+        model: a Keras classifier that ends in logits, softmax or one sigmoid unit.
+        x: the images.
+        y: their true labels; the model's own predictions if left out.
+        steps: the most steps to take.
+        overshoot: the share by which the whole change is stretched, to cross the boundary.
+        candidates: how many classes to consider, the label included.
+        bounds: the range of the model's input.
     """
     check_count("steps", steps)
     overshoot = check_number("overshoot", overshoot)
@@ -43,8 +52,7 @@ def deepfool(
         x_adv, total, active = x.copy(), np.zeros_like(x), np.arange(len(x))
         slopes = np.ones((len(x), rivals), np.float32)
         for step in range(steps):
-            lead = logits.max(axis=1) - logits[np.arange(len(active)), labels[active]]
-            standing = lead <= _LEAST_LEAD * np.abs(logits).max(axis=1)
+            standing = ~has_succeeded(logits, labels[active], targeted=False)
             active, logits = active[standing], logits[standing]
             if not len(active):
                 break

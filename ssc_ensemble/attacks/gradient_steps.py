@@ -14,6 +14,7 @@ from ..models.graph import Tensor
 from .adapter import CLASSES, Task, prepare, require_gradient, trace, warn_of_zero_gradients
 from .ball import Ball
 from .losses import rival_log_odds
+from .success import has_succeeded
 
 
 def fgsm(
@@ -26,7 +27,17 @@ def fgsm(
     norm: float | str = "inf",
     bounds: Bounds = UNIT_RANGE,
 ) -> Array:
-    """One step of size `eps` up the loss (Goodfellow et al. 2015)."""
+    """One step up the loss: x + eps * sign(gradient) (Goodfellow et al. 2015).
+
+    Args:
+        model: a Keras classifier that ends in logits, softmax or one sigmoid unit.
+        x: the images.
+        y: their true labels; the model's own predictions if left out.
+        eps: the budget, in the units of `bounds`; 0.3 of that range by default.
+        target: one class, or one for each image, to aim at.
+        norm: "inf" or 2.
+        bounds: the range of the model's input.
+    """
     ball = Ball.checked(eps, norm, bounds)
     task = prepare(model, x, y, target, bounds)
     return _iterate("FGSM", task, task.x, ball, steps=1, step_size=ball.eps)
@@ -43,11 +54,26 @@ def bim(
     target: ArrayLike | None = None,
     norm: float | str = "inf",
     bounds: Bounds = UNIT_RANGE,
+    stop_early: bool = False,
 ) -> Array:
-    """Repeated small steps (Kurakin et al. 2017). `step_size` defaults to 2.5 * eps / steps."""
+    """Small FGSM steps, each projected back to within `eps` (Kurakin et al. 2017).
+
+    Args:
+        model: a Keras classifier that ends in logits, softmax or one sigmoid unit.
+        x: the images.
+        y: their true labels; the model's own predictions if left out.
+        eps: the budget, in the units of `bounds`; 0.3 of that range by default.
+        steps: how many steps to take.
+        step_size: in the units of `eps`; 2.5 * eps / steps by default.
+        target: one class, or one for each image, to aim at.
+        norm: "inf" or 2.
+        bounds: the range of the model's input.
+        stop_early: leave each image as soon as it fools the model, which is faster. The default is
+            the last iterate, which transfers better to other models.
+    """
     ball = Ball.checked(eps, norm, bounds)
     task = prepare(model, x, y, target, bounds)
-    return _iterate("BIM", task, task.x, ball, steps, step_size)
+    return _iterate("BIM", task, task.x, ball, steps, step_size, stop_early)
 
 
 def pgd(
@@ -62,18 +88,41 @@ def pgd(
     target: ArrayLike | None = None,
     norm: float | str = "inf",
     bounds: Bounds = UNIT_RANGE,
+    stop_early: bool = False,
 ) -> Array:
-    """BIM from a random start within `eps` (Madry et al. 2018)."""
+    """BIM from a random start within `eps` (Madry et al. 2018).
+
+    Args:
+        model: a Keras classifier that ends in logits, softmax or one sigmoid unit.
+        x: the images.
+        y: their true labels; the model's own predictions if left out.
+        eps: the budget, in the units of `bounds`; 0.3 of that range by default.
+        steps: how many steps to take.
+        step_size: in the units of `eps`; 2.5 * eps / steps by default.
+        seed: for the start.
+        target: one class, or one for each image, to aim at.
+        norm: "inf" or 2.
+        bounds: the range of the model's input.
+        stop_early: leave each image as soon as it fools the model, which is faster. The default is
+            the last iterate, which transfers better to other models.
+    """
     ball = Ball.checked(eps, norm, bounds)
     task = prepare(model, x, y, target, bounds)
     start = ball.sample(task.x, np.random.default_rng(seed))
-    return _iterate("PGD", task, start, ball, steps, step_size)
+    return _iterate("PGD", task, start, ball, steps, step_size, stop_early)
 
 
 def loss_gradient(
     model: keras.Model, x: ArrayLike, y: ArrayLike | None = None, *, bounds: Bounds = UNIT_RANGE
 ) -> Array:
-    """The direction, for each pixel, in which cross-entropy rises: a gradient map."""
+    """The direction, for each pixel, in which cross-entropy rises: a gradient map.
+
+    Args:
+        model: a Keras classifier that ends in logits, softmax or one sigmoid unit.
+        x: the images.
+        y: their true labels; the model's own predictions if left out.
+        bounds: the range of the model's input.
+    """
     task = prepare(model, x, y, None, bounds)
     slopes = task.loss_gradient(task.x, task.classes)
     warn_of_zero_gradients("The loss", slopes, len(slopes))
@@ -81,15 +130,28 @@ def loss_gradient(
 
 
 def _iterate(
-    name: str, task: Task, start: Array, ball: Ball, steps: int, step_size: float | None
+    name: str,
+    task: Task,
+    start: Array,
+    ball: Ball,
+    steps: int,
+    step_size: float | None,
+    stop_early: bool = False,
 ) -> Array:
     check_count("steps", steps)
     ball.warn_if_too_small(name, task.x)
     size = check_number("step_size", 2.5 * ball.eps / steps if step_size is None else step_size)
 
-    def advance(x: Tensor, classes: Tensor, x_adv: Tensor) -> Tensor:
+    def advance(x: Tensor, classes: Tensor, x_adv: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The next iterate, and the logits that cleverhans computed for this one."""
+        logits = []
+
+        def model_fn(images: Tensor) -> Tensor:
+            logits.append(task.network.logits(images))
+            return logits[-1]
+
         x_adv = cleverhans_fgm.fast_gradient_method(
-            task.network.logits,
+            model_fn,
             x_adv,
             size,
             ball.norm,
@@ -99,18 +161,29 @@ def _iterate(
             y=classes,
             targeted=task.targeted,
         )
-        return tf.clip_by_value(x + clip_eta(x_adv - x, ball.norm, ball.eps), *ball.bounds)
+        x_adv = x + clip_eta(x_adv - x, ball.norm, ball.eps)
+        return tf.clip_by_value(x_adv, *ball.bounds), logits
 
     with patch.object(cleverhans_fgm, "compute_gradient", _inlined_gradient):
         step = trace(advance, task.network.images, CLASSES, task.network.images)
 
-    def attack(*batch: Array) -> Tensor:
+    def to_the_end(*batch: Array) -> Tensor:
         x, classes, x_adv = map(tf.constant, batch)
         for _ in range(steps):
-            x_adv = step(x, classes, x_adv)
+            x_adv, _ = step(x, classes, x_adv)
         return x_adv
 
-    return task.run(name, attack, start)
+    def until_fooled(x: Array, classes: Array, start: Array) -> Array:
+        x_adv, active = start.copy(), np.arange(len(x))
+        for _ in range(steps):
+            moved, (logits,) = step(x[active], classes[active], x_adv[active])
+            going = ~has_succeeded(logits.numpy(), classes[active], task.targeted)
+            if not len(active := active[going]):
+                break
+            x_adv[active] = moved.numpy()[going]
+        return x_adv
+
+    return task.run(name, until_fooled if stop_early else to_the_end, start)
 
 
 def _inlined_gradient(*arguments: object) -> Tensor:

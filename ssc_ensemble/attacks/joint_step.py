@@ -20,8 +20,13 @@ def joint_fgsm(
 ) -> Array:
     """One step along `beta` parts of the classifier's gradient sign and the rest of the detectors'.
 
-    Several detectors share their part equally. `bounds` defaults to the ensemble's, and `eps` to
-    0.4 of that range.
+    Args:
+        ensemble: an `Ensemble` with at least one detector that votes.
+        x: the images.
+        y: their true labels; the ensemble's own if left out.
+        eps: the step, in the units of `bounds`; 0.4 of that range by default.
+        beta: the classifier's part. Several detectors share the rest equally.
+        bounds: the range of the input; the ensemble's by default.
     """
     if len(getattr(ensemble, "members", ())) < 2:
         raise TypeError(

@@ -66,7 +66,7 @@ class Attack:
             case Method.JSMA:
                 classes = model.output_shape[-1]
                 target = (y + np.random.default_rng(seed).integers(1, classes, len(y))) % classes
-                return attacks.jsma(model, x, target=target)
+                return attacks.jsma(model, x, target=target, paper_rule=True)
             case Method.DEEPFOOL:
                 return attacks.deepfool(model, x, y, steps)
             case Method.JOINT_PGD:
