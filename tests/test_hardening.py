@@ -90,6 +90,15 @@ def test_fine_tuning_gives_up_features_that_an_attacker_can_turn(front, span, dt
     assert ssc.audit(guard, x, y, eps, effort=0.2).undetected_error < 0.2
 
 
+def test_a_guard_that_only_guesses_is_named(caplog):
+    x, y = stripes(100, SHAPE)
+    for images, is_guessing in [(x, False), (x // 64 + 100, True)]:
+        model, schedule = random_linear(SHAPE, 2, scale=0.1)[0], Schedule(5, 16)
+        options = {"model": model, "schedule": schedule, "check_accuracy": False}
+        ssc.harden((images, y), 0.1, 0.2, **options)
+        assert ("constant guess" in caplog.text) == is_guessing
+
+
 def test_the_ramp_follows_the_histogram():
     random = np.random.default_rng(0)
     scans = np.where(random.random((50, *SHAPE)) < 0.2, 0.1, 0.9)
@@ -100,7 +109,10 @@ def test_the_ramp_follows_the_histogram():
     assert (steepest.start, steepest.end) == pytest.approx((0.46, 0.54))
     photos, blank = random.beta(2, 2, scans.shape), np.zeros_like(scans)
     on_white = np.where(random.random(scans.shape) < 0.5, 1, photos)
-    for images, eps in [(photos, 0.03), (on_white, 0.03), (blank, 0.1), (scans, 0.4), (scans, 0)]:
+    stars = np.where(random.random(scans.shape) < 0.9, 0, photos)
+    for images in (photos, on_white, stars, blank):
+        assert Ramp.from_histogram(images, 0.03) is None
+    for images, eps in [(scans, 0.4), (scans, 0)]:
         assert Ramp.from_histogram(images, eps) is None
 
 
@@ -136,7 +148,7 @@ def test_a_model_that_resists_only_one_step_gets_more(caplog):
     """Class 1 is a narrow shell around grey: one step jumps over it, and short ones find it."""
 
     def shell(x):
-        distance = tf.abs(tf.reduce_mean(x, (1, 2)) - 0.55)
+        distance = tf.abs(tf.reduce_mean(x, (1, 2)) - 0.56)
         return 100 * (0.01 - distance)
 
     model = keras.Sequential([keras.Input(SHAPE), layers.Lambda(shell), layers.Dense(1)])

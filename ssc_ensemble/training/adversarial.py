@@ -31,7 +31,7 @@ from ..models.graph import Tensor, all_layers, flatten
 from .fitting import descend
 from .ramp import Ramp
 
-CHECK_IMAGES = 256
+_CHECK_IMAGES = 256
 _CHECK_STEPS = 10
 _STEPS_BEHIND_RAMP = 3  # a pixel there can go from ink to paper, too far for one linear step
 _ENOUGH_STEPS = 6  # an attack this long is about as strong as the check
@@ -57,7 +57,7 @@ class AdversarialTrainer(keras.Model):
     ) -> None:
         super().__init__()
         self.members, self.ball, self.ramp, self.seed = list(members), ball, ramp, seed
-        self.held_x, self.held_y = (each[:CHECK_IMAGES] for each in held_out)
+        self.held_x, self.held_y = (each[:_CHECK_IMAGES] for each in held_out)
         # A weight, so that a checkpoint keeps it.
         first = keras.initializers.Constant(_STEPS_BEHIND_RAMP if ramp else 1)
         self.attack_steps = self.add_weight((), first, "int64", trainable=False)
@@ -91,7 +91,7 @@ class AdversarialTrainer(keras.Model):
 
     def train_step(self, batch: tuple[Tensor, Tensor]) -> dict[str, Any]:
         x, y = batch
-        x_adv = self._attack(x, y, self._steps)
+        *_, x_adv = self._attack(x, y, self._steps)
         with _without_augmentation(self):
             outputs = [
                 each.outputs(x_adv, partial(each.model, training=True)) for each in self._networks
@@ -107,11 +107,12 @@ class AdversarialTrainer(keras.Model):
         pairs = zip(self._networks, self._graphs, strict=True)
         return sum(network.logits_in(network.outputs(images, graph)) for network, graph in pairs)
 
-    def _attack(self, x: Tensor, y: Tensor, steps: int) -> Tensor:
+    def _attack(self, x: Tensor, y: Tensor, steps: int) -> Iterator[Tensor]:
+        """The attacked images after each step."""
         centre, radius = self._region(x)
 
         def image(delta: Tensor) -> Tensor:
-            return self._clip(centre + radius * delta)
+            return tf.stop_gradient(self._clip(centre + radius * delta))
 
         def ascent(delta: Tensor) -> Tensor:
             x_adv = image(delta)
@@ -123,10 +124,11 @@ class AdversarialTrainer(keras.Model):
         seed = [self.seed, tf.cast(self.optimizer.iterations, tf.int64)]
         delta = project(tf.random.stateless_uniform(tf.shape(x), seed, -1, 1))
         if steps == 1:
-            return tf.stop_gradient(image(delta + ascent(delta)))
+            yield image(delta + ascent(delta))
+            return
         for step in range(steps):
             delta = project(delta + 2 * (1 - step / steps) * ascent(delta))
-        return tf.stop_gradient(image(delta))
+            yield image(delta)
 
     def _region(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The centre and radius of what an attacker can make the members see."""
@@ -145,14 +147,14 @@ class AdversarialTrainer(keras.Model):
         """Catastrophic overfitting: many images withstand the training attack, but no long one."""
         short, long = self._survive(self._steps), self._survive(_CHECK_STEPS)
         log.debug("Held-out accuracy: %.3f, and %.3f in a long attack.", short.mean(), long.mean())
-        return np.sum(short & ~long) >= max(_COLLAPSE_GAP * len(long), _FEWEST_FAILURES)
+        return bool(np.sum(short & ~long) >= max(_COLLAPSE_GAP * len(long), _FEWEST_FAILURES))
 
     def _survive(self, steps: int) -> Array:
         """Per held-out image: whether it keeps its label under an attack of this many steps."""
 
         def keeps_label(x: Tensor, y: Tensor) -> Tensor:
-            x_adv = self._attack(x, y, steps)
-            return tf.argmax(self._logits(x_adv), axis=1) == y
+            labels = [tf.argmax(self._logits(each), axis=1) for each in self._attack(x, y, steps)]
+            return tf.reduce_all(tf.equal(labels, y), axis=0)
 
         if steps not in self._survivors:
             self._survivors[steps] = trace(keeps_label, self._networks[0].images, CLASSES)

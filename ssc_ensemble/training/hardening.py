@@ -123,6 +123,7 @@ def harden(
     )
     unseen = to_bounds(dataset.x_train[:held_out], bounds)
     ensemble = calibrate(ensemble, unseen, false_positive_rate)
+    _warn_if_guessing(ensemble, unseen, labels[:held_out])
     if out:
         ensemble.save(out)
     progress.remove()
@@ -163,6 +164,15 @@ def _plan(schedule: Schedule, images: int, ramp: Ramp | None) -> str:
         + (" and their mirror images" if schedule.flip else "")
         + (f", behind a ramp from {ramp.start:.3g} to {ramp.end:.3g}." if ramp else ".")
     )
+
+
+def _warn_if_guessing(ensemble: Ensemble, x: Array, y: Array) -> None:
+    """Where eps hides the classes, the best defense is to ignore the image."""
+    if np.sum(ensemble.detect(x).label == y) <= np.bincount(y).max():
+        log.warning(
+            "The hardened model is no more accurate than a constant guess. Use a smaller eps, more "
+            "images or epochs, or fewer frozen layers."
+        )
 
 
 def _with_front(

@@ -18,7 +18,8 @@ from ..models.graph import Tensor
 
 _SAMPLE_VALUES = 2**22
 _NEAR_LEVEL = 0.1  # of the distance between the two levels
-_TWO_LEVEL_SHARE = 0.8  # of the pixels lie that near to one: 0.89 in MNIST, 0.25 in CIFAR-10
+_TWO_LEVEL_SHARE = 0.8  # of the pixels lie that near to one: 0.91 in MNIST, 0.17 in CIFAR-10
+_SHARE_BEYOND = 0.01  # of a level's pixels may lie over eps outside the two
 _FLAT_BUDGETS = 1.5  # each flat end reaches this many eps past its level,
 _WIDEST_FLAT = 0.45  # but leaves a tenth of the distance between them for the slope
 
@@ -42,8 +43,13 @@ class Ramp:
         dark, light = (float(np.median(pixels[side])) for side in (~is_light, is_light))
         distance = np.abs(pixels - np.where(is_light, light, dark))
         two_level = np.mean(distance < _NEAR_LEVEL * (light - dark)) >= _TWO_LEVEL_SHARE
+        # A sparse object on black passes that test too, but the ramp would erase its shading.
+        beyond = (pixels < dark - eps) | (pixels > light + eps)
+        at_the_ends = max(beyond[is_light].mean(), beyond[~is_light].mean()) < _SHARE_BEYOND
         flat = min(_FLAT_BUDGETS * eps, _WIDEST_FLAT * (light - dark))
-        return cls(dark, light, dark + flat, light - flat) if two_level and eps < flat else None
+        if two_level and at_the_ends and eps < flat:
+            return cls(dark, light, dark + flat, light - flat)
+        return None
 
     def within(self, bounds: Bounds) -> Self:
         """This ramp for pixels in [0, 1], stretched to another range."""
