@@ -10,6 +10,7 @@ from helpers import random_linear, stripes
 import ssc_ensemble as ssc
 from ssc_ensemble.data import load_audit_images
 from ssc_ensemble.training import Schedule, fit
+from ssc_ensemble.training.adversarial import AdversarialTrainer
 
 SHAPE = (8, 8, 1)
 X, Y = stripes(60, SHAPE)
@@ -22,7 +23,8 @@ def protect(data=(X, Y), classifier_seed=0, **options):
 
 
 def harden(data=(X, Y), **options):
-    return ssc.harden(data, **{"eps": 0.3, "false_positive_rate": 0.2, "epochs": 2} | options)
+    # At so small an eps, no epoch collapses and is repeated, so epochs can be counted.
+    return ssc.harden(data, **{"eps": 0.01, "false_positive_rate": 0.2, "epochs": 2} | options)
 
 
 def fine_tune(classifier_seed=0, **options):
@@ -74,10 +76,19 @@ def test_the_same_call_resumes_and_then_cleans_up(cache, epochs, work, last_epoc
     assert not list(cache.rglob("*.npz"))
 
 
+def test_a_resumed_run_keeps_the_attack_that_a_collapse_called_for(cache, epochs, monkeypatch):
+    monkeypatch.setattr(AdversarialTrainer, "_has_collapsed", lambda self: self._steps == 1)
+    expected = fine_tune(eps=0.2, checkpoint=False).get_weights()
+    assert epochs.started == 3
+    epochs.interrupt(fine_tune, 3, eps=0.2)
+    resumed = fine_tune(eps=0.2).get_weights()
+    assert epochs.started == 1 and all(map(np.array_equal, resumed, expected))
+
+
 @pytest.mark.parametrize(
     "work, change",
     [
-        (harden, {"eps": 0.1}),
+        (harden, {"eps": 0.005}),
         (harden, {"data": (X, 1 - Y)}),
         (harden, {"norm": 2}),
         (fine_tune, {"classifier_seed": 1}),
