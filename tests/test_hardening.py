@@ -139,7 +139,9 @@ def test_images_are_mirrored_only_where_that_keeps_their_class(digits):
 
 
 def trainer_for(model, x, y, eps, schedule):
-    trainer = AdversarialTrainer([model], Ball(eps, np.inf, (0, 1)), None, (x, y), seed=0)
+    trainer = AdversarialTrainer(
+        [model], Ball(eps, np.inf, (0, 1)), None, (x, y), batches=1, seed=0
+    )
     trainer.compile(schedule.optimizer(len(x)))
     return trainer
 
@@ -181,3 +183,15 @@ def test_augmentation_inside_a_model_does_not_blunt_the_training_attack():
     np.testing.assert_allclose(*scores, atol=1e-5)
     x = data.x_test
     assert not np.allclose(*(guard.classifier(x, training=each) for each in (True, False)))
+
+
+def test_the_budget_grows_for_a_model_without_batch_normalization():
+    x, y = grey_images(4, SHAPE), np.zeros(4, np.int64)
+    plain = random_linear(SHAPE)[0]
+    normalized = keras.Sequential([keras.Input(SHAPE), layers.BatchNormalization(), plain])
+    for model, expected in [(plain, [0, 0.1, 0.2, 0.2]), (normalized, [0.2] * 4)]:
+        trainer = AdversarialTrainer([model], Ball(0.2, np.inf, (0, 1)), None, (x, y), 100, seed=0)
+        trainer.compile("adam")
+        for step, radius in zip((0, 15, 30, 99), expected, strict=True):
+            trainer.optimizer.iterations.assign(step)
+            np.testing.assert_allclose(trainer._region(x)[1], radius, atol=1e-6)

@@ -31,6 +31,8 @@ from ..models.graph import Tensor, all_layers, flatten
 from .fitting import descend
 from .ramp import Ramp
 
+_WARM_UP_SHARE = 0.3  # of the run, in which the budget grows from zero
+_CLEAN_MARGIN = 1.0  # in logits
 _CHECK_IMAGES = 256
 _CHECK_STEPS = 10
 _STEPS_BEHIND_RAMP = 3  # a pixel there can go from ink to paper, too far for one linear step
@@ -45,6 +47,7 @@ class AdversarialTrainer(keras.Model):
 
     With a `ramp`, the members see its output, and the attack works there too: each pixel has an
     interval of its own, and no gradient is flat. `held_out` images reveal a collapse.
+    `batches` counts those of the whole run.
     """
 
     def __init__(
@@ -53,9 +56,16 @@ class AdversarialTrainer(keras.Model):
         ball: Ball,
         ramp: Ramp | None,
         held_out: tuple[Array, Array],
+        batches: int,
         seed: int,
     ) -> None:
         super().__init__()
+        # Without batch normalization, the full budget at once can leave a constant classifier.
+        is_normalized = any(
+            isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
+            for layer in all_layers(members[0])
+        )
+        self.warm_up = 0.0 if is_normalized else _WARM_UP_SHARE * batches
         self.members, self.ball, self.ramp, self.seed = list(members), ball, ramp, seed
         self.held_x, self.held_y = (each[:_CHECK_IMAGES] for each in held_out)
         # A weight, so that a checkpoint keeps it.
@@ -91,13 +101,19 @@ class AdversarialTrainer(keras.Model):
 
     def train_step(self, batch: tuple[Tensor, Tensor]) -> dict[str, Any]:
         x, y = batch
-        *_, x_adv = self._attack(x, y, self._steps)
+        # Sure of clean ink and unsure of ragged ink, a network can flag an attack. On photos the
+        # two look alike, so all of them are attacked.
+        clean = tf.shape(x)[0] // 2 if self.ramp else 0
+        *_, x_adv = self._attack(x[clean:], y[clean:], self._steps)
+        images = tf.concat([self.ramp(x[:clean]), x_adv], 0) if self.ramp else x_adv
+        margins = tf.where(tf.range(tf.shape(x)[0]) < clean, _CLEAN_MARGIN, 0.0)
         with _without_augmentation(self):
             outputs = [
-                each.outputs(x_adv, partial(each.model, training=True)) for each in self._networks
+                each.outputs(images, partial(each.model, training=True)) for each in self._networks
             ]
+        # Cross-entropy, with the margin taken off the label's logit.
         losses = [
-            tf.nn.softplus(rival_log_odds(y, network.logits_in(each)))  # cross-entropy
+            tf.nn.softplus(rival_log_odds(y, network.logits_in(each)) + margins)
             for network, each in zip(self._networks, outputs, strict=True)
         ]
         return descend(self, tf.reduce_mean(losses))
@@ -132,9 +148,12 @@ class AdversarialTrainer(keras.Model):
 
     def _region(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The centre and radius of what an attacker can make the members see."""
+        eps = self.ball.eps
+        if self.warm_up:
+            eps *= tf.minimum(1.0, tf.cast(self.optimizer.iterations, tf.float32) / self.warm_up)
         if self.ball.norm == 2:
-            return x, self.ball.eps
-        low, high = (self._clip(x + sign * self.ball.eps) for sign in (-1, 1))
+            return x, eps
+        low, high = (self._clip(x + sign * eps) for sign in (-1, 1))
         if self.ramp:
             low, high = self.ramp(low), self.ramp(high)
         return (low + high) / 2, (high - low) / 2

@@ -30,8 +30,8 @@ from .ramp import Ramp
 
 FROM_SCRATCH = Schedule(36, 128, learning_rate=0.003, weight_decay=0.05, muon_rate=0.02)
 FINE_TUNING = Schedule(30, 128, learning_rate=0.003, weight_decay=0.05)
-RAMP_EPOCHS = 20  # ink and paper take fewer
-_RAMP_BUDGET = 4 / 3  # times eps; little more gets past a ramp, and the guard outlasts its budget
+RAMP_EPOCHS = 22  # ink and paper take fewer
+_RAMP_BUDGET = 7 / 6  # times eps; little more gets past a ramp, and the guard outlasts its budget
 _PIXELS_PER_SHIFT = 16  # of an image's side
 log = logging.getLogger(__name__)
 
@@ -105,7 +105,9 @@ def harden(
     schedule = schedule if epochs is None else replace(schedule, epochs=epochs)
     log.info("%s", _plan(schedule, len(x), ramp))
 
-    trainer = AdversarialTrainer(networks, ball, ramp, (images[:held_out], labels[:held_out]), seed)
+    batches = schedule.epochs * schedule.steps_per_epoch(len(x))
+    checked = images[:held_out], labels[:held_out]
+    trainer = AdversarialTrainer(networks, ball, ramp, checked, batches, seed)
     trainer.compile(schedule.optimizer(len(x)))
     start = architecture_of(networks[0]), *trainer.get_weights()
     progress = Checkpoint.at(checkpoint, key_of("harden", x, y, ball, schedule, seed, *start))
