@@ -195,3 +195,16 @@ def test_the_budget_grows_for_a_model_without_batch_normalization():
         for step, radius in zip((0, 15, 30, 99), expected, strict=True):
             trainer.optimizer.iterations.assign(step)
             np.testing.assert_allclose(trainer._region(x)[1], radius, atol=1e-6)
+
+
+def test_the_training_attack_follows_a_frozen_backbones_true_gradient():
+    keras.utils.set_random_seed(0)
+    backbone = layers.Conv2D(4, 3, trainable=False), layers.ReLU()
+    model = keras.Sequential([keras.Input(SHAPE), *backbone, layers.Flatten(), layers.Dense(2)])
+    x, y = grey_images(4, SHAPE), np.zeros(4, np.int64)
+    trainer, images = trainer_for(model, x, y, 0.1, Schedule(1)), tf.constant(x)
+    slopes = tf.function(
+        lambda x: [tf.gradients(logits(x)[:, 0], x)[0] for logits in (trainer._logits, model)],
+        autograph=False,
+    )
+    np.testing.assert_allclose(*slopes(images), atol=1e-6)

@@ -82,7 +82,9 @@ def through_rough_layers(graph: Graph, probes: Tensor, budget: AuditBudget) -> G
     values = graph.slots(probes)
     steps, pixels = [], {0}
     for step in graph.steps:
-        weightless = not getattr(step.layer, "trainable_weights", None) and not step.rewritten
+        # A frozen kernel was learned too, so what follows it is no longer pixels.
+        has_kernel = step.rewritten or type(step.layer) in (keras.layers.Conv2D, keras.layers.Dense)
+        weightless = not getattr(step.layer, "trainable_weights", None) and not has_kernel
         on_pixels = weightless and pixels.issuperset(step.reads)
         if on_pixels:
             pixels.update(step.writes)
