@@ -15,7 +15,7 @@ from ssc_ensemble.adaptive.state import AuditState
 IMAGES = 40
 
 
-def stuck_search(ruggedness, depth):
+def stuck_search(restart_gain, depth):
     """Grey images on a local maximum, `depth` below the boundary. Brighter ones are across it."""
     images = keras.Input((8, 8, 1))
     change = keras.layers.Flatten()(images) - 0.5
@@ -27,7 +27,7 @@ def stuck_search(ruggedness, depth):
     state = AuditState(rule, ball, x, wanted_classes(y, 3, None), budget, seed=0)
     search = JointSearch(state, Stage.JOINT, rule.ascent(budget), rule.margins(x))
     state.keep_best(np.arange(IMAGES), x, search.reached.max(axis=1))
-    search.ruggedness = ruggedness
+    search.restart_gain = restart_gain
     return state, search
 
 
@@ -39,10 +39,12 @@ def test_near_misses_cross_a_valley_and_others_are_left(depth, broken):
 
 
 @pytest.mark.parametrize(
-    "ruggedness, fallen, broken", [(0.2, 0, IMAGES // 10), (0.01, 0, 0), (0.2, IMAGES // 2, 0)]
+    "restart_gain, fallen, broken", [(0.2, 0, IMAGES // 10), (0.01, 0, 0), (0.2, IMAGES // 2, 0)]
 )
-def test_far_misses_cross_it_only_on_a_rugged_robust_model(ruggedness, fallen, broken):
-    state, search = stuck_search(ruggedness, 0.5)
+def test_far_misses_cross_it_only_on_a_robust_model_where_restarts_gain(
+    restart_gain, fallen, broken
+):
+    state, search = stuck_search(restart_gain, 0.5)
     state.record(Stage.JOINT, np.arange(fallen), state.x[:fallen])
     anneal_far_misses(state, search)
     assert (state.stage == Stage.ANNEALED).sum() == broken

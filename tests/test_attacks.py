@@ -258,6 +258,16 @@ def test_stopping_early_gives_the_first_iterate_that_succeeds(targeted):
     np.testing.assert_allclose(run(steps=3, stop_early=True), iterates[first, range(40)], atol=1e-6)
 
 
+@pytest.mark.parametrize("norm, eps", [("inf", 0.1), (2, 1.5)])
+def test_stopping_early_breaks_as_many_images(classifier, digits, norm, eps):
+    x, y = digits.x_test[:200], digits.y_test[:200]
+    early, last = (
+        labels_of(classifier, attacks.pgd(classifier, x, y, eps, norm=norm, stop_early=each)) != y
+        for each in (True, False)
+    )
+    assert 0.1 < last.mean() <= early.mean() < 1
+
+
 @pytest.mark.parametrize("paper_rule", [False, True])
 def test_jsma_at_imagenet_size(paper_rule):
     shape = (224, 224, 3)
@@ -390,13 +400,8 @@ def test_an_ensemble_or_a_model_without_gradient_is_sent_to_the_audit(ensemble, 
 
 
 @pytest.mark.parametrize("attack", [ssc.attacks.fgsm, ssc.attacks.bim, ssc.attacks.pgd])
-def test_the_step_is_cleverhanss_own_and_leaves_no_trace_behind(
-    monkeypatch, classifier, digits, attack
-):
-    module = "cleverhans.tf2.attacks.fast_gradient_method"
+def test_a_new_model_leaves_no_trace_in_cleverhanss_global_cache(classifier, digits, attack):
     traces = cleverhans.tf2.utils.compute_gradient.experimental_get_tracing_count()
     x, y = digits.x_test[:3], digits.y_test[:3]
-    attack(classifier, x, y, 0.1)
+    assert np.abs(attack(classifier, x, y, 0.1) - x).max() == pytest.approx(0.1, abs=1e-6)
     assert cleverhans.tf2.utils.compute_gradient.experimental_get_tracing_count() == traces
-    monkeypatch.setattr(f"{module}.fast_gradient_method", lambda _, x, *__, **___: x + 1)
-    np.testing.assert_allclose(attack(classifier, x, y, 0.1), np.minimum(x + 0.1, 1), atol=1e-6)

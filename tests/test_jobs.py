@@ -92,8 +92,8 @@ def test_which_detectors_are_paired_with_every_classifier():
         ("common/batches", "CHANGED = 1", True),
         ("models/graph", "CHANGED = 1", True),
         ("defenses/ensemble", "CHANGED = 1", True),
-        ("attacks/convolutions", "CHANGED = 1", True),
-        ("attacks/convolutions", "# a comment", False),
+        ("attacks/rewrite/winograd", "CHANGED = 1", True),
+        ("attacks/rewrite/winograd", "# a comment", False),
         ("report/claims", "CHANGED = 1", False),
     ],
 )

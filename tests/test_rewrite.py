@@ -1,3 +1,5 @@
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
@@ -9,10 +11,13 @@ from keras import layers
 
 import ssc_ensemble as ssc
 from ssc_ensemble import attacks
-from ssc_ensemble.attacks import adapter
-from ssc_ensemble.attacks.convolutions import convolution
-from ssc_ensemble.attacks.rewrite import rewrite
+from ssc_ensemble.attacks.rewrite import checking, convolutions
+from ssc_ensemble.attacks.rewrite.convolutions import convolution
+from ssc_ensemble.attacks.rewrite.folding import fold
 from ssc_ensemble.models.graph import flatten
+from ssc_ensemble.models.interface import Head
+
+narrow_vgg = partial(ssc.models.vgg, width=1 / 8)
 
 
 def both_ways(shape, kernel_shape, strides, padding, positive=False):
@@ -95,7 +100,7 @@ def residual():
 def test_the_rewrite_is_shorter_equal_and_leaves_the_model_alone(residual):
     x, before = grey_images(5, (9, 8, 3), spread=0.5), residual.get_weights()
     graph = flatten(residual)
-    cheap = rewrite(graph)
+    cheap = fold(graph)
     assert len(cheap.steps) <= len(graph.steps) - 2
     np.testing.assert_allclose(
         cheap(tf.constant(x)), residual(x, training=False), rtol=1e-4, atol=1e-4
@@ -111,7 +116,7 @@ def test_the_rewrite_is_shorter_equal_and_leaves_the_model_alone(residual):
 def test_explicit_padding_is_merged_only_where_it_means_same(pads, options, steps):
     conv = layers.Conv2D(2, 3, **options)
     model = keras.Sequential([keras.Input((4, 4, 1)), layers.ZeroPadding2D(pads), conv])
-    x, cheap = grey_images(3), rewrite(flatten(model))
+    x, cheap = grey_images(3), fold(flatten(model))
     assert len(cheap.steps) == steps
     np.testing.assert_allclose(cheap(tf.constant(x)), model(x), atol=1e-6)
 
@@ -120,8 +125,36 @@ def test_a_wrong_rewrite_is_not_used(monkeypatch):
     model, other = random_linear()[0], random_linear(seed=5)[0]
     x = grey_images(3)
     expected = attacks.fgsm(model, x)
-    monkeypatch.setattr(adapter, "rewrite", lambda _: flatten(other))
+    monkeypatch.setattr(checking, "fold", lambda _: flatten(other))
     np.testing.assert_array_equal(attacks.fgsm(model, x), expected)
+
+
+def true_gradient(model, x, y):
+    images = tf.constant(x)
+    with tf.GradientTape() as tape:
+        tape.watch(images)
+        loss = tf.nn.sparse_softmax_cross_entropy_with_logits(y, model(images))
+    return tape.gradient(loss, images).numpy()
+
+
+@pytest.mark.parametrize("build", [ssc.models.small_cnn, ssc.models.ssc_cnn, narrow_vgg])
+def test_the_papers_networks_are_rewritten_and_keep_their_gradient(build):
+    model = build()
+    x, y = grey_images(4, model.input_shape[1:], spread=0.5), np.arange(4)
+    graph = checking.cheapest_graph(model, Head(10, False), tf.constant(x))
+    assert any(step.rewritten for step in graph.steps)
+    expected = true_gradient(model, x, y)
+    assert np.linalg.norm(true_gradient(graph, x, y) - expected) < 1e-2 * np.linalg.norm(expected)
+
+
+def test_a_rewrite_with_the_right_values_and_a_wrong_gradient_is_not_used(monkeypatch):
+    def mirrored_gradient(forward, *_):
+        return lambda x: forward(tf.custom_gradient(lambda x: (x, lambda dx: dx[:, ::-1]))(x))
+
+    monkeypatch.setattr(convolutions, "with_blocked_gradient", mirrored_gradient)
+    model, x, y = ssc.models.small_cnn(), grey_images(3, (28, 28, 1)), np.arange(3)
+    agrees = np.sign(attacks.fgsm(model, x, y, 0.1) - x) == np.sign(true_gradient(model, x, y))
+    assert agrees.mean() > 0.999
 
 
 def test_nothing_outlives_a_change_of_weights():

@@ -1,9 +1,9 @@
 """Long runs on the near misses, on a smoothed objective that sharpens as they go.
 
 A piecewise linear network has many local maxima. Gradients that are taken at noisy points, or
-through smoothed ReLUs, follow the broad slope to a high one; a random tilt picks another each time.
-Distant parts of an image have their maxima nearly apart, so some runs shake only a few regions, and
-keep what the others have gained.
+through smoothed ReLUs, follow the broad slope to a high one; a random bias picks another each time.
+Distant parts of an image have their maxima nearly apart, so some runs perturb only a few regions,
+and keep what the others have gained.
 """
 
 from collections.abc import Callable
@@ -13,8 +13,9 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from ..attacks.ball import Ball, lengths, per_image
+from ..attacks.success import SAFE_MARGIN
 from ..common.checks import Array
-from .budget import SAFE_MARGIN, AuditBudget
+from .budget import AuditBudget
 from .climb import Attempt
 from .joint import JointSearch
 from .result import Stage
@@ -23,11 +24,14 @@ from .state import AuditState
 
 
 def anneal_far_misses(state: AuditState, search: JointSearch) -> None:
-    """On a rugged, robust model, a low margin may be only a poor local maximum. Try for another."""
+    """On a robust model where restarts gain much, a low margin may be a poor local maximum."""
     budget = state.budget
-    if search.ruggedness < budget.rugged_above or state.pending.mean() < budget.robust_above:
+    if (
+        search.restart_gain < budget.least_restart_gain
+        or state.pending.mean() < budget.robust_above
+    ):
         return
-    margins, reach = search.reached.max(axis=1), budget.far_reach * search.ruggedness
+    margins, reach = search.reached.max(axis=1), budget.far_reach * search.restart_gain
     (far,) = (state.pending & (-reach < margins) & (margins < -budget.near_miss)).nonzero()
     count = budget.scaled(round(budget.far_share * state.pending.sum()))
     if len(images := far[np.argsort(-margins[far])[:count]].repeat(budget.far_runs)):
@@ -48,10 +52,10 @@ def anneal_near_misses(
     in_doubt = np.mean(state.pending & (before > -budget.near_miss))
     reach, runs = np.full(len(before), budget.near_miss), budget.first_anneal_runs
     search.note_best_points()
-    tried, fruitless = np.zeros(len(before), bool), 0
+    tried, failed_rounds = np.zeros(len(before), bool), 0
     for turn in range(budget.scaled(max(1, round(budget.anneal_rounds * in_doubt)))):
         images, ranks = np.nonzero(state.pending[:, None] & (search.reached > -reach[:, None]))
-        if not len(images) or fruitless >= budget.scaled(budget.anneal_patience):
+        if not len(images) or failed_rounds >= budget.scaled(budget.anneal_patience):
             return
         images, ranks, standing = images.repeat(runs), ranks.repeat(runs), state.standing.sum()
         ascent = smoothed() if turn % 2 else search.ascent
@@ -63,10 +67,10 @@ def anneal_near_misses(
         _attempt(state, search, ascent, images, ranks, noise, is_local)
         tried[images] = True
         gains = np.fmin(state.best_margin[tried], 0) - before[tried]
-        reach[:] = budget.near_miss + 2 * search.ruggedness
+        reach[:] = budget.near_miss + 2 * search.restart_gain
         reach[tried] = budget.anneal_reach * np.quantile(gains, 0.75)
         reach, runs = reach * max(budget.effort, 1) ** 0.5, budget.anneal_runs
-        fruitless = 0 if state.standing.sum() < standing else fruitless + 1
+        failed_rounds = 0 if state.standing.sum() < standing else failed_rounds + 1
 
 
 def _attempt(
@@ -100,17 +104,17 @@ def _anneal(
     """One run. `noise` is each image's first deviation, in units of eps."""
     random, steps = np.random.default_rng(seeds), budget.anneal_steps
     best = Attempt(x_adv.copy(), *np.full((3, len(x)), -np.inf))
-    is_calm = per_image(is_local, x) & (_blobs(x.shape, random) < budget.shaken_above)
-    noise = per_image(noise, x) * np.where(is_calm, np.float32(budget.calm_noise), 1)
+    is_outside = per_image(is_local, x) & (_smooth_noise(x.shape, random) < budget.region_threshold)
+    noise = per_image(noise, x) * np.where(is_outside, np.float32(budget.outside_noise), 1)
     deviation = noise * np.float32(ball.eps / (x[0].size ** 0.5 if ball.norm == 2 else 1))
-    is_tilted = per_image(random.random(len(x)) < budget.tilted_share, x)
-    tilt, velocity = is_tilted * budget.tilt * _blobs(x.shape, random), np.zeros_like(x)
+    is_biased = per_image(random.random(len(x)) < budget.biased_share, x)
+    bias, velocity = is_biased * budget.bias * _smooth_noise(x.shape, random), np.zeros_like(x)
     for step in range(steps + 1):
         progress = step / steps
         cooled = min(1.0, progress / budget.cooling_share)
         probe = x_adv
         if cooled < 1:
-            shift = random.standard_normal(x.shape, np.float32) + tilt
+            shift = random.standard_normal(x.shape, np.float32) + bias
             probe = ball.project(x, x_adv + (1 - cooled) * deviation * shift)
         probe = ball.snap(x, probe)
         margins, _, slope = ascent(probe, targets, cooled)
@@ -126,8 +130,8 @@ def _anneal(
     return best
 
 
-def _blobs(shape: tuple[int, ...], random: np.random.Generator) -> Array:
+def _smooth_noise(shape: tuple[int, ...], random: np.random.Generator) -> Array:
     """Noise of deviation 1 that varies over about a tenth of an image's side."""
     widths = [0, *(side / 16 for side in shape[1:3]), 0][: len(shape)]
-    blobs = gaussian_filter(random.standard_normal(shape, np.float32), widths)
-    return np.asarray(blobs / blobs.std())
+    field = gaussian_filter(random.standard_normal(shape, np.float32), widths)
+    return np.asarray(field / field.std())

@@ -85,9 +85,16 @@ def audit_curve(
     forced_flags: bool = True,
     check_setup: bool = True,
 ) -> list[AuditResult]:
-    """An `audit` at each budget in `eps`, in that order. The other arguments are `audit`'s.
+    """An `audit` at each budget in `eps`, in that order.
 
     The results are nested: an image that is broken at one budget is broken at every larger one.
+
+    Args:
+        model: a Keras classifier or an `Ensemble`.
+        x: the images.
+        y: their true labels; the model's own predictions if left out.
+        eps: the budgets, in the units of `bounds`.
+        target, norm, bounds, substitutes, effort, seed, forced_flags, check_setup: as in `audit`.
     """
     if np.array(eps).ndim != 1 or not len(eps):
         raise ValueError(f"eps must be a list of one or more budgets, got {eps!r}")

@@ -3,9 +3,8 @@
 import math
 from dataclasses import dataclass
 
-# Margins are in units of the spread of a member's logits.
-SAFE_MARGIN = 1e-4  # survives the rounding between the steering graph and the model
-ALMOST_ACCEPTED = -1e-3  # the real model also judges what the steering graph just rejects
+# The real model also judges what the steering graph just rejects, down to this margin.
+ALMOST_ACCEPTED = -1e-3
 
 
 @dataclass(frozen=True)
@@ -36,22 +35,22 @@ class AuditBudget:
     anneal_steps: int = 200  # many runs of this length beat a few long ones
     first_anneal_runs: int = 2  # for each miss; on an ordinary network, these are all
     anneal_runs: int = 8
-    global_runs: int = 4  # of those; the others shake only some regions
-    shaken_above: float = 0.8  # deviations of a smooth field: a fifth of the image
-    calm_noise: float = 0.05  # of eps, outside those regions
+    global_runs: int = 4  # of those; the others add noise only in some regions
+    region_threshold: float = 0.8  # deviations of a smooth field: a fifth of the image
+    outside_noise: float = 0.05  # of eps, outside those regions
     anneal_rounds: int = 16  # if every image is a near miss
     anneal_patience: int = 8  # rounds in a row that break nothing
     anneal_reach: float = 1.5  # times the upper quartile of the gains so far
     anneal_noise: tuple[float, float] = (0.1, 1.0)  # of eps; the low end polishes
     anneal_momentum: float = 0.8  # averages the noise out
     cooling_share: float = 0.7  # of a run; the rest converges on the true objective
-    tilted_share: float = 0.5  # of the runs
-    tilt: float = 2.0  # times the noise
+    biased_share: float = 0.5  # of the runs
+    bias: float = 2.0  # a fixed offset of the noise, in its deviations
     relu_width: float = 0.1  # of a layer's root mean square, at the start
 
-    # Annealed runs on further misses, if the model is robust and rugged
+    # Annealed runs on further misses, if the model is robust and has many local maxima
     robust_above: float = 0.75  # of the images stand; on weaker models, these runs found nothing
-    rugged_above: float = 0.1  # what a restart adds to a first run, one time in twenty
+    least_restart_gain: float = 0.1  # what a restart adds to a first run, one time in twenty
     far_reach: float = 4.0  # times that
     far_share: float = 0.1  # of the standing images, at most
     far_runs: int = 4
@@ -72,12 +71,12 @@ class AuditBudget:
     # Gradient-free stages
     transfer_targets: int = 2
     transfer_steps: int = 20
-    short_queries: int = 150  # enough to see whether Square search keeps up with gradients
+    short_queries: int = 150  # enough to compare Square search's gain with gradients'
     long_queries: int = 5000  # as in AutoAttack
     square_sample: int = 16  # of the nearest misses, and as many that gradients moved least
-    keeps_up: float = 0.9  # of the gradients' gain
+    square_gain_ratio: float = 0.9  # of the gradients' gain; any more suggests masking
     square_reach: float = 10.0  # the most that a long search adds, in short searches' gains
-    paying_share: float = 0.002  # of the standing images; if Square breaks more, all get it
+    square_success_share: float = 0.002  # of the standing images; if Square breaks more, all get it
     late: float = 0.9  # of a run; a success after that warns
     ray_queries: int = 5000
     ray_reaches: tuple[float, ...] = (1.5, 1.2, 1.1, 1.1, 1.05, 1.05)  # times eps, by round

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..attacks.ball import Ball, lengths, per_image
+from ..attacks.success import SAFE_MARGIN
 from ..common.checks import Array
-from .budget import SAFE_MARGIN, AuditBudget
+from .budget import AuditBudget
 from .rule import Ascent, best_margins
 
 
@@ -42,7 +43,7 @@ def climb(
     step_sizes = np.ones(len(x), np.float32) if step_sizes is None else step_sizes
     best = Attempt(x_adv.copy(), *np.full((3, len(x)), -np.inf))
     active: Array = np.arange(len(x))
-    pace: Array = np.ones(len(x), np.float32)
+    step_factor: Array = np.ones(len(x), np.float32)
     previous = np.full(len(x), -np.inf)
     for step in range(steps + 1):
         progress, images = step / steps, ball.snap(x, x_adv)
@@ -55,15 +56,17 @@ def climb(
         best.target_margin[active] = np.fmax(best.target_margin[active], on_target)
 
         velocity = budget.momentum * velocity + slope / lengths(slope)
-        pace *= np.where(objective > previous, budget.step_growth, budget.step_shrinkage)
-        pace, previous = pace.clip(budget.smallest_step, 1), objective
+        step_factor *= np.where(objective > previous, budget.step_growth, budget.step_shrinkage)
+        step_factor, previous = step_factor.clip(budget.smallest_step, 1), objective
         going = ~(margin > enough)
         if step == steps or not going.any():
             break
         if not going.all():
-            state = active, x, wanted, targets, x_adv, velocity, pace, previous
-            active, x, wanted, targets, x_adv, velocity, pace, previous = (a[going] for a in state)
+            state = active, x, wanted, targets, x_adv, velocity, step_factor, previous
+            active, x, wanted, targets, x_adv, velocity, step_factor, previous = (
+                a[going] for a in state
+            )
         ceiling = step_sizes[active] * ball.eps * (1 + math.cos(math.pi * progress)) / 2
-        change = per_image(ceiling * pace, x) * ball.steepest(x_adv, velocity)
+        change = per_image(ceiling * step_factor, x) * ball.steepest(x_adv, velocity)
         x_adv = ball.project(x, x_adv + change)
     return best

@@ -18,8 +18,8 @@ def diagnose(
     state: AuditState,
     clean: Verdict,
     replay: Verdict,
-    blind: Array,
-    unaided: Array,
+    no_gradient: Array,
+    needs_black_box: Array,
     unconfirmed: Array,
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The warnings that the audit made up for, then those that leave its result in doubt.
@@ -27,12 +27,12 @@ def diagnose(
     `blind` images have a zero gradient, and `unaided` ones a zero surrogate gradient as well.
     """
     remarks, doubts, standing = [], [], state.standing & state.wanted.any(axis=1)
-    if blind.any():
+    if no_gradient.any():
         remarks.append(
-            f"zero gradients on {blind.sum()} of {len(blind)} images: ordinary gradient attacks "
-            "will overrate this model"
+            f"zero gradients on {no_gradient.sum()} of {len(no_gradient)} images: ordinary "
+            "gradient attacks will overrate this model"
         )
-    if state.ball.eps > 0 and (untried := np.sum(unaided & standing)):
+    if state.ball.eps > 0 and (untried := np.sum(needs_black_box & standing)):
         doubts.append(
             f"{untried} images that still stand gave no gradient to follow, and met only "
             "gradient-free attacks: their standing shows little"

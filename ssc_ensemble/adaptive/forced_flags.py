@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 
+from ..attacks.success import SAFE_MARGIN
 from ..common.batches import map_batches
 from ..common.checks import Array
-from .budget import SAFE_MARGIN
 from .climb import Attempt, climb
 from .rule import Ascent
 from .state import AuditState

@@ -1,4 +1,4 @@
-"""The gradient stages: a short run at every target, then long runs where they may pay."""
+"""The gradient stages: a short run at every target, then long runs on those within reach."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -22,17 +22,17 @@ class JointSearch:
         count = max(self.budget.targets, self.budget.scaled(self.budget.targets))
         self.targets = likeliest_targets(clean, state.wanted, count)
         self.reached = np.take_along_axis(clean, self.targets, axis=1)
-        self.ruggedness = 0.0  # how much a restart can add to a first run
+        self.restart_gain = 0.0  # how much a restart can add to a first run
 
     def run(self) -> None:
         state, budget = self.state, self.budget
         for images, ranks in self._within(np.inf, np.indices(self.targets.shape)[1].T):
             self._climb(images, ranks, budget.scan_steps, state.x[images], 1)
         gains = self._restart(np.inf, [self.reached.argmax(axis=1)])
-        self.ruggedness = float(np.quantile(gains, 0.95)) if len(gains) else 0.0
+        self.restart_gain = float(np.quantile(gains, 0.95)) if len(gains) else 0.0
         self._keep_restarting(gains)
 
-    def glance(self, images: Array) -> None:
+    def scan_first_target(self, images: Array) -> None:
         """Only the first short run, on these images."""
         self._climb(images, 0 * images, self.budget.scan_steps, self.state.x[images], 1)
 
@@ -54,16 +54,16 @@ class JointSearch:
     def _keep_restarting(self, gains: Array) -> None:
         """Restart each (image, target) whose margin is within reach of zero.
 
-        The reach follows what the last round gained: short on a smooth model, long on a rugged one.
+        The reach follows what the last round gained, so it is short on a smooth model.
         """
-        state, budget, fruitless = self.state, self.budget, 0
+        state, budget, failed_rounds = self.state, self.budget, 0
         for _ in range(budget.scaled(budget.restarts)):
-            if not len(gains) or fruitless >= budget.patience * budget.effort:
+            if not len(gains) or failed_rounds >= budget.patience * budget.effort:
                 return
             reach, standing = budget.near_miss + 2 * np.quantile(gains, 0.95), state.standing.sum()
             gains = self._restart(reach, np.argsort(-self.reached, axis=1).T)
             fell = standing - state.standing.sum()
-            fruitless = 0 if fell else fruitless + 1
+            failed_rounds = 0 if fell else failed_rounds + 1
         if fell > budget.rising_share * len(state.x) and state.pending.any():
             state.still_rising.add(self.stage)
 

@@ -42,10 +42,10 @@ def ray_search(state: AuditState, images: Array, labels: Array) -> None:
         return signs, radii
 
     search(images, state.wanted[images], np.ones_like(x[images]), widest, budget.ray_queries)
-    fruitless = 0
+    failed_rounds = 0
     for reach in budget.ray_reaches:
         images, guides = _guides(state, state.pending & (nearest < reach * goal), labels)
-        if not len(images) or fruitless >= budget.scaled(budget.patience):
+        if not len(images) or failed_rounds >= budget.scaled(budget.patience):
             return
         standing = state.standing.sum()
         wanted = labels[guides, None] == np.arange(state.rule.classes)
@@ -55,7 +55,7 @@ def ray_search(state: AuditState, images: Array, labels: Array) -> None:
         ranks = np.arange(len(order)) - np.searchsorted(images[order], images[order])
         if len(best := order[(ranks < budget.ray_targets) & state.pending[images[order]]]):
             search(images[best], wanted[best], signs[best], radii[best], budget.ray_queries)
-        fruitless = 0 if state.standing.sum() < standing else fruitless + 1
+        failed_rounds = 0 if state.standing.sum() < standing else failed_rounds + 1
 
 
 def _guides(state: AuditState, chosen: Array, labels: Array) -> tuple[Array, Array]:

@@ -52,6 +52,8 @@ class AuditResult:
         y: the true labels.
         clean: the defense's verdict on the original images.
         verdict: its verdict on `x_adv`.
+        eps: the budget.
+        norm: "inf" or "2".
         warnings: signs that the true error is higher than the one found.
         doubts: the warnings that no later stage made up for.
         bounds: the range of the images, and so the units of `eps`.
@@ -62,6 +64,7 @@ class AuditResult:
         x_flagged: the image that got it flagged or, where none was found, the original.
         draws: 1, or the number of fresh draws on which a random defense was judged.
         tried: the stages that ran.
+        effort, seed: as given to the audit.
     """
 
     x_adv: Array

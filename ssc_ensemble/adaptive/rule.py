@@ -13,11 +13,12 @@ from scipy.special import logit
 
 from ..attacks.adapter import CLASSES, NUMBERS, Network, origin, trace
 from ..attacks.ball import Ball
+from ..attacks.success import SAFE_MARGIN
 from ..common.checks import UNIT_RANGE, Array, Bounds, check_images, check_labels
 from ..defenses import Ensemble
 from ..defenses.selective import softened
 from ..models.graph import Graph, Tensor, takes_whole_numbers
-from .budget import ALMOST_ACCEPTED, SAFE_MARGIN, AuditBudget
+from .budget import ALMOST_ACCEPTED, AuditBudget
 from .heads import HeadReader, leads
 from .smooth_relu import smooth_relus
 from .traced import image_copies, inner_scores

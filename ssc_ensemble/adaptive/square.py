@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..attacks.ball import Ball, lengths
+from ..attacks.success import SAFE_MARGIN
 from ..common.batches import map_batches
 from ..common.checks import Array, Bounds, check_count
-from .budget import SAFE_MARGIN, AuditBudget
+from .budget import AuditBudget
 from .climb import Attempt
 from .result import Stage
 from .rule import AcceptRule, best_margins, prepare_attack, wanted_classes
@@ -31,7 +32,18 @@ def square_attack(
     bounds: Bounds | None = None,
     seed: int = 0,
 ) -> Array:
-    """Square search alone, on a model or an Ensemble: the best image found for each of `x`."""
+    """Square search alone: the best image found for each of `x`.
+
+    Args:
+        model: a Keras classifier or an `Ensemble`.
+        x: the images.
+        y: their true labels; the model's own predictions if left out.
+        eps: the budget, in the units of `bounds`; 0.3 of that range by default.
+        queries: the most calls of the model for each image.
+        norm: "inf" or 2.
+        bounds: the range of the model's input: an Ensemble's own, or else (0, 1).
+        seed: for the squares.
+    """
     rule, images, labels, ball = prepare_attack(model, x, y, eps, norm, bounds)
     ball.warn_if_too_small("Square", images)
     run = partial(_search, rule, ball, check_count("queries", queries))
@@ -40,12 +52,12 @@ def square_attack(
     return map_batches(run, images, wanted, seeds, batch_size=size, description="square")[0]
 
 
-def square_search(state: AuditState, clean: Array, blind: Array) -> Array:
+def square_search(state: AuditState, clean: Array, no_gradient: Array) -> Array:
     """A short search on a sample, and more wherever gradients seem to fail.
 
-    On a model with honest gradients, a short search ends far behind the gradient stages. If it
-    keeps up on the sample, every image gets one. The images on which it keeps up get the long
-    search, and if that pays, so do all the others.
+    Unless gradients are masked, a short search gains far less margin than the gradient stages. If
+    it gains about as much on any of the sample, every image gets one. The images on which it does
+    get the long search, and if that breaks some, so do all the others.
     Returns the images whose margin never moved.
     """
     budget = state.budget
@@ -64,18 +76,18 @@ def square_search(state: AuditState, clean: Array, blind: Array) -> Array:
     pending, start = state.pending, best_margins(clean, state.wanted)
     with np.errstate(invalid="ignore"):  # an image with no wanted class has no margin
         by_gradients = np.fmax(state.best_margin - start, 0)
-        sample = pending & (blind | _least(-state.best_margin, pending, budget.square_sample))
+        sample = pending & (no_gradient | _least(-state.best_margin, pending, budget.square_sample))
         sample |= _least(by_gradients, pending, budget.square_sample)
         reached = search(sample, budget.scaled(budget.short_queries))
-        if np.any(sample & (reached - start >= budget.keeps_up * by_gradients)):
+        if np.any(sample & (reached - start >= budget.square_gain_ratio * by_gradients)):
             reached = np.fmax(reached, search(~sample, budget.scaled(budget.short_queries)))
         gains = reached - start
     # With more effort, the short search leaves less for the long one to add.
     in_reach = -reached <= budget.square_reach / max(budget.effort, 1) * gains
-    suspect = in_reach & (gains >= budget.keeps_up * by_gradients)
+    suspect = in_reach & (gains >= budget.square_gain_ratio * by_gradients)
     search(suspect, budget.scaled(budget.long_queries))
     flat = pending & (np.abs(gains) < SAFE_MARGIN)
-    if (pending & ~state.standing).sum() > budget.paying_share * pending.sum():
+    if (pending & ~state.standing).sum() > budget.square_success_share * pending.sum():
         # Extra effort is for the suspects.
         search(~suspect & ~flat, min(budget.long_queries, budget.scaled(budget.long_queries)))
     return flat

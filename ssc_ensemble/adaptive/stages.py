@@ -82,9 +82,9 @@ class Auditor:
             for gradient in self._usable_gradients
         ]
         if larger:
-            # What stood at a larger eps gets only a glance, in case large steps were the trouble.
+            # What stood at a larger eps gets one short run, in case large steps were the trouble.
             if searches and len(stood := np.flatnonzero(state.pending & larger.standing)):
-                searches[-1].glance(stood)
+                searches[-1].scan_first_target(stood)
             state.follow(larger)
         for search in searches:
             if state.pending.any():
@@ -99,10 +99,10 @@ class Auditor:
             anneal_near_misses(state, search, gradient.smoothed_ascent)
         self._transfer(state)
         if state.pending.any():
-            flat = square_search(state, self.gradients[0].clean_margins, self._unaided)
-            blind = np.flatnonzero(state.pending & self._unaided)
-            if len(blind) and (flat & self._unaided).any():
-                ray_search(state, blind, self.clean.label)
+            flat = square_search(state, self.gradients[0].clean_margins, self._needs_black_box)
+            no_gradient = np.flatnonzero(state.pending & self._needs_black_box)
+            if len(no_gradient) and (flat & self._needs_black_box).any():
+                ray_search(state, no_gradient, self.clean.label)
 
     def _attack_random(self, state: AuditState, larger: AuditState | None) -> None:
         if state.ball.eps > 0:
@@ -125,16 +125,17 @@ class Auditor:
 
     @cached_property
     def _usable_gradients(self) -> list["Gradient"]:
-        return [gradient for gradient in self.gradients if not gradient.blind.all()]
+        return [gradient for gradient in self.gradients if not gradient.no_gradient.all()]
 
     @cached_property
-    def _unaided(self) -> Array:
+    def _needs_black_box(self) -> Array:
         """The images that no gradient helps with: all, if some network hides from every one."""
         networks = range(len(self.rule.networks))
         hidden = len(networks) > 1 and any(
-            not any(gradient.sees(network) for gradient in self.gradients) for network in networks
+            not any(gradient.has_gradient(network) for gradient in self.gradients)
+            for network in networks
         )
-        return np.all([gradient.blind for gradient in self.gradients], axis=0) | hidden
+        return np.all([gradient.no_gradient for gradient in self.gradients], axis=0) | hidden
 
     def _result(self, state: AuditState) -> AuditResult:
         # The final replay is the user's own call: all images at once, through the public `detect`.
@@ -144,7 +145,12 @@ class Auditor:
             state.stage[unconfirmed], state.x_adv[unconfirmed] = "", self.x[unconfirmed]
             verdict = self.rule.ensemble.detect(state.x_adv)
         remarks, doubts = diagnose(
-            state, self.clean, verdict, self.gradients[0].blind, self._unaided, unconfirmed
+            state,
+            self.clean,
+            verdict,
+            self.gradients[0].no_gradient,
+            self._needs_black_box,
+            unconfirmed,
         )
         return AuditResult(
             state.x_adv,
@@ -176,16 +182,20 @@ class Gradient:
         smoothed = replace(surrogate, relu_width=auditor.budget.relu_width)
         self.smoothed_ascent = cache(partial(auditor.rule.ascent, auditor.budget, smoothed))
         size = auditor.rule.batch_size
-        self.clean_margins, self.blind = map_batches(
-            self._survey, auditor.x, auditor.wanted, batch_size=size, description="survey"
+        self.clean_margins, self.no_gradient = map_batches(
+            self._on_clean_images,
+            auditor.x,
+            auditor.wanted,
+            batch_size=size,
+            description="gradients",
         )
 
-    def _survey(self, x: Array, wanted: Array) -> tuple[Array, Array]:
+    def _on_clean_images(self, x: Array, wanted: Array) -> tuple[Array, Array]:
         targets = likeliest_targets(self.auditor.rule.margins(x), wanted, 1)[:, 0]
         margins, _, slope = self.ascent(x, targets, 0.0)
         return margins, np.count_nonzero(slope.reshape(len(x), -1), axis=1) == 0
 
-    def sees(self, network: int) -> bool:
+    def has_gradient(self, network: int) -> bool:
         """Whether this network has a gradient on any of the first images, or on noise."""
         rule, count = self.auditor.rule, self.auditor.budget.smallest_run
         probes = rule.networks[0].probes.numpy().reshape(-1, *self.auditor.x.shape[1:])

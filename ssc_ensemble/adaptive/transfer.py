@@ -26,7 +26,16 @@ def transfer_attack(
     """Images that a model, or all members of an ensemble, get wrong as confidently as possible.
 
     Unlike the audit, this does not stop at the first success, since barely wrong images seldom
-    transfer. With `target`, one class or one for each image, it aims at that class.
+    transfer.
+
+    Args:
+        substitute: the Keras classifier or `Ensemble` to attack.
+        x: the images.
+        y: their true labels.
+        eps: the budget, in the units of `bounds`.
+        norm: "inf" or 2.
+        target: one class, or one for each image, to aim at.
+        bounds: the range of the model's input: an Ensemble's own, or else (0, 1).
     """
     rule, images, labels, ball = prepare_attack(substitute, x, y, eps, norm, bounds)
     ball.warn_if_too_small("transfer", images)

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from ..common.batches import map_batches
 from ..common.checks import Array, Bounds, check_bounds, check_images, check_labels, check_targets
-from ..models.graph import Tensor, flatten, whole
+from ..models.graph import Tensor, flatten
 from ..models.interface import (
     Head,
     inference_only,
@@ -25,7 +25,7 @@ from ..models.interface import (
 )
 from ..models.joining import as_predicted
 from .losses import rival_log_odds
-from .rewrite import rewrite
+from .rewrite import cheapest_graph
 
 CLASSES = tf.TensorSpec([None], tf.int64)
 NUMBERS = tf.TensorSpec([None], tf.float32)
@@ -50,11 +50,8 @@ class Network:
         self.images = tf.TensorSpec([None, *shape], tf.float32)
         self.probes = tf.constant(probes[:2])
         self._model_shape = probes.shape[1:]
-        exact = flatten(model)
-        self.batch_size = exact.batch_size(shape)
-        cheap = rewrite(exact)
-        agrees = _close(self.head, cheap(self.probes), outputs[:2])
-        self.graph = cheap if agrees else whole(model)
+        self.batch_size = flatten(model).batch_size(shape)
+        self.graph = cheapest_graph(model, self.head, self.probes)
 
     def logits(self, images: Tensor) -> Tensor:
         """Logits inside a traced function."""
@@ -70,17 +67,20 @@ class Network:
             return Head(self.head.units, probabilities=False).logits(source.op.inputs[0])
         return self.head.logits(outputs)
 
-    def predict(self, images: Array) -> Array:
-        """The real model's labels."""
+    def real_logits(self, images: Array) -> Array:
+        """From the model itself, and not from the rewritten graph."""
 
-        def labels(batch: Array) -> Array:
+        def logits(batch: Array) -> Array:
             shaped = tf.reshape(batch, [-1, *self._model_shape])
             outputs = never_alone(partial(self.model, training=False), shaped)
-            return np.argmax(self.head.logits(outputs), axis=1)
+            return self.head.logits(outputs).numpy()
 
         if not len(images):
-            return np.zeros(0, np.int64)
-        return map_batches(labels, images, batch_size=self.batch_size, description="predict")
+            return np.zeros((0, self.head.classes), np.float32)
+        return map_batches(logits, images, batch_size=self.batch_size, description="predict")
+
+    def predict(self, images: Array) -> Array:
+        return self.real_logits(images).argmax(axis=1)
 
 
 @dataclass
@@ -100,12 +100,15 @@ class Task:
         size = self.network.batch_size
         x_adv = map_batches(attack, self.x, self.classes, *start, batch_size=size, description=name)
         x_adv = np.clip(np.asarray(x_adv), *self.bounds)
-        # Only an image that went nowhere can have had no gradient, so the rest cost nothing.
-        change = np.abs(x_adv - (start[0] if start else self.x)).reshape(len(x_adv), -1).max(axis=1)
-        if (stuck := ~(change > _ROUNDING * max(map(abs, self.bounds)))).any():
+        self.warn_if_stuck(name, x_adv, start[0] if start else self.x, np.arange(len(x_adv)))
+        return x_adv
+
+    def warn_if_stuck(self, name: str, x_adv: Array, start: Array, rows: Array) -> None:
+        """Only an image that went nowhere can have had no gradient, so the rest cost nothing."""
+        change = np.abs(x_adv - start).max(axis=tuple(range(1, x_adv.ndim)))[rows]
+        if len(stuck := rows[~(change > _ROUNDING * max(map(abs, self.bounds)))]):
             slopes = self.loss_gradient(np.nan_to_num(x_adv[stuck]), self.classes[stuck])
             warn_of_zero_gradients(name, slopes, len(x_adv))
-        return x_adv
 
     def loss_gradient(self, images: Array, classes: Array) -> Array:
         def slope(images: Tensor, classes: Tensor) -> Tensor:
@@ -149,11 +152,11 @@ def prepare(
 
 def warn_of_zero_gradients(name: str, slopes: Array, total: int) -> None:
     """Zeros in some pixels are ordinary. An image with nothing else cannot be attacked."""
-    if blind := np.sum(~(np.abs(slopes) > 0).any(axis=tuple(range(1, slopes.ndim)))):
+    if no_gradient := np.sum(~(np.abs(slopes) > 0).any(axis=tuple(range(1, slopes.ndim)))):
         log.warning(
             "%s: zero gradients on %d of %d images. An attack that fails there shows nothing "
             "about the model; `audit` does not rely on gradients.",
-            *(name, blind, total),
+            *(name, no_gradient, total),
         )
 
 
@@ -198,8 +201,3 @@ def trace_jacobian(network: Network) -> Callable[[Array, Array], tuple[Array, Ar
         return logits.numpy(), np.stack(slopes[:count], axis=1)
 
     return jacobian
-
-
-def _close(head: Head, outputs: Tensor, expected: Tensor) -> bool:
-    logits, reference = head.logits(outputs).numpy(), head.logits(expected).numpy()
-    return np.allclose(logits, reference, atol=1e-3 * np.abs(reference).max())

@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 from ..common.checks import UNIT_RANGE, Array, Bounds, check_count, check_number
 from ..models.graph import Tensor
 from .adapter import CLASSES, NUMBERS, Task, gradient, prepare, trace
+from .success import safe_lead
 
 _CHECKS = 20  # looks for stalled images in one descent
 _LEAST_PROGRESS = 3e-3
-_LEAST_MARGIN = 1e-4  # so that a success survives the real model's rounding
 # tanh is flat at black and white. Starting just inside saves hundreds of steps of climbing out.
 _START_INSIDE = 0.999
 
@@ -111,7 +111,7 @@ def _descend(
 
 def _trace_descent(task: Task, confidence: float, learning_rate: float) -> Callable[..., _Descent]:
     network, (low, high) = task.network, task.bounds
-    confidence = max(confidence, _LEAST_MARGIN)
+    confidence = float(safe_lead(network.real_logits(task.x)).max(initial=confidence))
 
     def advance(
         state: _Descent,

@@ -1,5 +1,7 @@
 """FGSM, BIM and PGD: cleverhans's `fast_gradient_method` and projection, traced as one step."""
 
+from collections.abc import Callable
+from functools import partial
 from unittest.mock import patch
 
 import keras
@@ -9,12 +11,18 @@ from cleverhans.tf2.attacks import fast_gradient_method as cleverhans_fgm
 from cleverhans.tf2.utils import clip_eta, compute_gradient
 from numpy.typing import ArrayLike
 
+from ..common.batches import map_batches
 from ..common.checks import UNIT_RANGE, Array, Bounds, check_count, check_number
+from ..common.progress import track
 from ..models.graph import Tensor
 from .adapter import CLASSES, Task, prepare, require_gradient, trace, warn_of_zero_gradients
 from .ball import Ball
 from .losses import rival_log_odds
 from .success import has_succeeded
+
+# From the images, their classes, an iterate and a step size: the next iterate, and the logits of
+# the one given.
+Step = Callable[[Tensor, Tensor, Tensor, float], tuple[Tensor, Tensor]]
 
 
 def fgsm(
@@ -64,7 +72,8 @@ def bim(
         y: their true labels; the model's own predictions if left out.
         eps: the budget, in the units of `bounds`; 0.3 of that range by default.
         steps: how many steps to take.
-        step_size: in the units of `eps`; 2.5 * eps / steps by default.
+        step_size: in the units of `eps`. By default it is 2.5 * eps / steps or, with `stop_early`,
+            2 * eps / t at step t.
         target: one class, or one for each image, to aim at.
         norm: "inf" or 2.
         bounds: the range of the model's input.
@@ -98,7 +107,8 @@ def pgd(
         y: their true labels; the model's own predictions if left out.
         eps: the budget, in the units of `bounds`; 0.3 of that range by default.
         steps: how many steps to take.
-        step_size: in the units of `eps`; 2.5 * eps / steps by default.
+        step_size: in the units of `eps`. By default it is 2.5 * eps / steps or, with `stop_early`,
+            2 * eps / t at step t.
         seed: for the start.
         target: one class, or one for each image, to aim at.
         norm: "inf" or 2.
@@ -140,15 +150,54 @@ def _iterate(
 ) -> Array:
     check_count("steps", steps)
     ball.warn_if_too_small(name, task.x)
-    size = check_number("step_size", 2.5 * ball.eps / steps if step_size is None else step_size)
+    if step_size is not None:
+        sizes = np.full(steps, check_number("step_size", step_size), np.float32)
+    elif stop_early:
+        # Long steps break most images at once, and short ones the near misses.
+        sizes = 2 * ball.eps / np.arange(1, steps + 1, dtype=np.float32)
+    else:
+        sizes = np.full(steps, 2.5 * ball.eps / steps, np.float32)
+    step = _trace_step(task, ball)
+    if stop_early:
+        return _until_fooled(name, task, step, start, sizes)
 
-    def advance(x: Tensor, classes: Tensor, x_adv: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The next iterate, and the logits that cleverhans computed for this one."""
+    def last_iterate(*batch: Array) -> Tensor:
+        x, classes, x_adv = map(tf.constant, batch)
+        for size in sizes:
+            x_adv, _ = step(x, classes, x_adv, size)
+        return x_adv
+
+    return task.run(name, last_iterate, start)
+
+
+def _until_fooled(name: str, task: Task, step: Step, start: Array, sizes: Array) -> Array:
+    """Each step takes all the images that still stand, so that the batches stay full."""
+    x_adv, active = start.copy(), np.arange(len(start))
+    batch_size = task.network.batch_size
+
+    def advance(size: float, rows: Array) -> Array:
+        moved, logits = step(task.x[rows], task.classes[rows], x_adv[rows], size)
+        stands = ~has_succeeded(logits.numpy(), task.classes[rows], task.targeted)
+        x_adv[rows[stands]] = moved.numpy()[stands]
+        return rows[stands]
+
+    for size in track(sizes, name, len(sizes), "step"):
+        if len(active):
+            run = partial(advance, size)
+            active = map_batches(run, active, batch_size=batch_size, description=name)
+    task.warn_if_stuck(name, x_adv, start, active)
+    return x_adv.clip(*task.bounds)
+
+
+def _trace_step(task: Task, ball: Ball) -> Step:
+    """x_adv <- project(x_adv + size * sign(gradient)), or the unit gradient under L2."""
+
+    def step(x: Tensor, classes: Tensor, x_adv: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
         logits = []
 
         def model_fn(images: Tensor) -> Tensor:
             logits.append(task.network.logits(images))
-            return logits[-1]
+            return logits[0]
 
         x_adv = cleverhans_fgm.fast_gradient_method(
             model_fn,
@@ -162,28 +211,11 @@ def _iterate(
             targeted=task.targeted,
         )
         x_adv = x + clip_eta(x_adv - x, ball.norm, ball.eps)
-        return tf.clip_by_value(x_adv, *ball.bounds), logits
+        return tf.clip_by_value(x_adv, *ball.bounds), logits[0]
 
+    images = task.network.images
     with patch.object(cleverhans_fgm, "compute_gradient", _inlined_gradient):
-        step = trace(advance, task.network.images, CLASSES, task.network.images)
-
-    def to_the_end(*batch: Array) -> Tensor:
-        x, classes, x_adv = map(tf.constant, batch)
-        for _ in range(steps):
-            x_adv, _ = step(x, classes, x_adv)
-        return x_adv
-
-    def until_fooled(x: Array, classes: Array, start: Array) -> Array:
-        x_adv, active = start.copy(), np.arange(len(x))
-        for _ in range(steps):
-            moved, (logits,) = step(x[active], classes[active], x_adv[active])
-            going = ~has_succeeded(logits.numpy(), classes[active], task.targeted)
-            if not len(active := active[going]):
-                break
-            x_adv[active] = moved.numpy()[going]
-        return x_adv
-
-    return task.run(name, until_fooled if stop_early else to_the_end, start)
+        return trace(step, images, CLASSES, images, tf.TensorSpec([]))
 
 
 def _inlined_gradient(*arguments: object) -> Tensor:

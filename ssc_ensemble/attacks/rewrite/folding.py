@@ -1,8 +1,7 @@
-"""A cheaper graph that computes the same function, for steering attacks.
+"""Merging into each Conv2D and Dense layer what follows it.
 
-Batch normalization is folded into the kernel before it, pooling moves ahead of the bias and
-ReLU, and each convolution takes its cheapest form. The weights are copied, and every other layer
-runs as it is.
+Batch normalization becomes part of the kernel and bias, and pooling moves ahead of the bias and
+ReLU. The weights are copied, and every other layer runs as it is.
 """
 
 from collections import Counter
@@ -15,9 +14,10 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from ..common.checks import Array
-from ..models.graph import Graph, Step, Tensor
-from .convolutions import convolution, fixed
+from ...common.checks import Array
+from ...models.graph import Graph, Step, Tensor
+from .convolutions import convolution
+from .direct import fixed
 
 
 @dataclass
@@ -82,7 +82,7 @@ class _Block:
         return convolution(self.kernel, self.first.input_shape, conv.strides, conv.padding)
 
 
-def rewrite(graph: Graph) -> Graph:
+def fold(graph: Graph) -> Graph:
     readers = Counter([graph.output, *(slot for step in graph.steps for slot in step.reads)])
     steps: dict[int, Step] = {}  # by the first slot that each writes
     for step in graph.steps:
