@@ -163,13 +163,13 @@ def test_any_dissent_flags_and_the_score_is_the_least_margin():
     np.testing.assert_array_equal(strict.flagged, margins.min(axis=0) < 0.5)
 
 
-@pytest.mark.parametrize("count", [1, 3])
-def test_a_first_small_call_agrees_with_the_compiled_ones(classifier, digits, count):
+@pytest.mark.parametrize("count", [1, 3, 300])
+def test_the_same_call_always_gives_the_same_scores(classifier, digits, count):
     ensemble = ssc.Ensemble(classifier, [ssc.models.small_cnn(front=[ssc.split_and_shuffle()])])
-    first, second = (ensemble.detect(digits.x_test[:count]) for _ in range(2))
-    np.testing.assert_array_equal(first.label, second.label, strict=True)
-    np.testing.assert_array_equal(first.flagged, second.flagged, strict=True)
-    np.testing.assert_allclose(first.score, second.score, atol=1e-4)
+    first = ensemble.detect(digits.x_test[:count])
+    among_others = ensemble.detect(digits.x_test[:400])
+    np.testing.assert_array_equal(first, ensemble.detect(digits.x_test[:count]))
+    np.testing.assert_allclose(first.score, among_others.score[:count], atol=1e-4)
 
 
 def test_a_lone_logit_and_a_sigmoid_unit_score_alike():

@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from helpers import behind, grey_images, labels_of, random_linear, stripes
 from keras import layers
 
@@ -41,11 +42,20 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, digits, muon_rate):
         np.testing.assert_array_equal(found, expected)
 
 
-def test_training_starts_no_tuner_for_an_epochs_end_to_wait_on(monkeypatch):
-    given = []
-    monkeypatch.setattr(keras.Sequential, "fit", lambda _, data, **__: given.append(data))
-    fit(ssc.models.small_cnn(), np.zeros((2, 28, 28, 1), "f4"), np.arange(2), Schedule(1))
-    assert [data.options().autotune.enabled for data in given] == [False]
+def test_each_epoch_shows_every_image_once_in_even_batches_and_a_new_order():
+    batches = []
+
+    def record(images):
+        noted = tf.numpy_function(lambda x: batches.append(x.ravel()) or x, [images], tf.float32)
+        return tf.reshape(noted, [-1, 1])
+
+    spy = layers.Lambda(record, output_shape=(1,))
+    model = keras.Sequential([keras.Input((1, 1, 1)), spy, layers.Dense(2)])
+    x = np.linspace(0, 1, 9, dtype="f4")
+    fit(model, x.reshape(9, 1, 1, 1), np.arange(9) % 2, Schedule(2, batch_size=4))
+    first, second = np.reshape(batches[-6:], (2, 9))
+    np.testing.assert_array_equal(np.sort([first, second]), [x, x])
+    assert (first != second).any()
 
 
 def test_muon_steps_evenly_along_the_gradients_directions_and_leaves_the_rest_to_adam():

@@ -18,10 +18,11 @@ _WORDNET_ID = re.compile(r"^(n\d{8})\s+")
 
 
 def read_class_names(path: str | os.PathLike[str]) -> tuple[str, ...]:
-    """The names of a model's outputs, in order, from a text or JSON file.
+    """The names of a model's outputs, in order.
 
-    Text has a name on each line, with or without its number in front. JSON is a list of names,
-    or maps numbers to names or names to numbers.
+    Args:
+        path: a text file with a name on each line, with or without its number in front. Or JSON: a
+            list of names, or a map from numbers to names or from names to numbers.
     """
     if not Path(path).is_file():
         raise FileNotFoundError(f"{path}: no such file; expected a class name on each line")

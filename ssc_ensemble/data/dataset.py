@@ -16,8 +16,14 @@ from .sources import Shape
 class Dataset:
     """Float32 NHWC images in [0, 1] and integer labels, ordered by their content and a seed.
 
-    `held_out` is true if the source had no test split, so that one was taken from its images.
-    `reading` says what was read from the source, and what was left out.
+    Attributes:
+        x_train, y_train: the images to train on, and their labels.
+        x_test, y_test: those to test on.
+        name: the name or path that was loaded.
+        source: the kind of place that it came from.
+        class_names: a name for each label, if the source has them.
+        held_out: true if the source had no test split, so that one was taken from its images.
+        reading: what was read from the source, and what was left out.
     """
 
     x_train: Array = field(repr=False)

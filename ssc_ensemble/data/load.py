@@ -74,11 +74,14 @@ def load_audit_images(
     resize: Resize | None = None,
     trained_on: bytes | None = b"",
 ) -> AuditImages:
-    """Up to `limit` images to test a model on: from the test split, or from all if there is none.
+    """Images to test a model on: from the test split, or from all if there is none.
 
     Only those images are held in memory. A folder with no class folders gives no labels.
-    `trained_on` is an Ensemble's record of its training images, which are left out. The other
-    arguments are `load_dataset`'s.
+
+    Args:
+        source, shape, bounds, seed, class_names, classes, resize: as in `load_dataset`.
+        limit: the most images to take.
+        trained_on: an Ensemble's record of its training images, which are left out.
     """
     needs = _needs(shape, resize, bounds, class_names, classes)
     limit = None if limit is None else check_count("limit", limit)

@@ -19,9 +19,11 @@ NOTHING_TO_CONTRAST = (
 class ContrastSignificantFeatures(keras.callbacks.Callback):
     """Holds the masked neurons' weights at zero throughout `fit`.
 
-    `masks` comes from `significant_weights`: one boolean vector for each of the model's last
-    Dense layers, true for the rows of its kernel that stay zero. A frozen kernel, such as a
-    pretrained backbone's or one under LoRA, is left as it is.
+    A frozen kernel, such as a pretrained backbone's or one under LoRA, is left as it is.
+
+    Args:
+        masks: from `significant_weights`: one boolean vector for each of the model's last Dense
+            layers, true for the rows of its kernel that stay zero.
     """
 
     def __init__(self, masks: Sequence[ArrayLike]) -> None:
@@ -64,6 +66,11 @@ def kernel_trains(dense: keras.layers.Dense, model: keras.Model) -> bool:
 
 
 def random_masks(masks: Sequence[ArrayLike], seed: int = 0) -> list[Array]:
-    """The control: masks that silence as many neurons in each layer, chosen at random."""
+    """The control: masks that silence as many neurons in each layer, chosen at random.
+
+    Args:
+        masks: from `significant_weights`.
+        seed: for the choice.
+    """
     random = np.random.default_rng(seed)
     return [random.permutation(mask) for mask in masks]

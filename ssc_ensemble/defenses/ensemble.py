@@ -1,9 +1,8 @@
 """A classifier and the detectors that must agree with it."""
 
 import base64
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
-from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,18 +12,17 @@ import tensorflow as tf
 from keras import ops
 from numpy.typing import ArrayLike
 
-from ..common.batches import map_batches
 from ..common.checks import UNIT_RANGE, Array, Bounds, check_bounds, check_images, check_number
 from ..common.files import atomic_path, check_writable
 from ..metrics import Verdict
-from ..models.graph import Tensor, flatten
-from ..models.interface import Head, head_of, input_shape, never_alone, shaped_for
+from ..models.graph import Tensor
+from ..models.interface import Head, head_of, input_shape, shaped_for
 from ..models.joining import as_predicted, overridden
+from .inference import Inference
 from .score_detector import ScoreDetector
 
 # Format 2 added `trained_on`, a negative `min_margin` and score detectors.
 FORMAT_VERSION = 2
-_FEW_IMAGES = 4
 _DECIDING_METHODS = ("call", "__call__", "detect", "predict", "predict_step")
 LARGEST_MARGIN = 80.0  # float32 probabilities hold no more, and logits should score alike
 _HIGHEST_SCORE = 2 * LARGEST_MARGIN
@@ -119,8 +117,7 @@ class Ensemble(keras.Model):
         if len(self.class_names) != self.classes:
             raise ValueError(f"got {len(names)} class names for {self.classes} classes")
         models = [*self.members, *(detector.model for detector in self.score_detectors)]
-        self._batch_size = cache(lambda: min(flatten(m).batch_size(shape, 256) for m in models))
-        self._compiled, self._first_call = cache(self._compile_forward), True
+        self._inference = Inference(self.call, models, self.image_shape)
         # Keras exports a subclassed model only after a call has shown its input.
         self(keras.Input(self.image_shape))
 
@@ -194,34 +191,7 @@ class Ensemble(keras.Model):
         label or, if that is larger, the most by which a score detector exceeds its threshold.
         Higher is more suspicious, and above zero is flagged.
         """
-        images = shaped_for(self, check_images(x, self.bounds))
-        if not len(images):
-            return Verdict(np.zeros(0, np.int64), np.zeros(0, bool), np.zeros(0, np.float32))
-
-        forward = self._forward_for(len(images))
-
-        def judge(batch: Array) -> tuple[Array, ...]:
-            label, flagged, score = (
-                ops.convert_to_numpy(part) for part in Verdict(**forward(batch))
-            )
-            return label.astype(np.int64), flagged, score
-
-        return Verdict(
-            *map_batches(judge, images, batch_size=self._batch_size(), description="detect")
-        )
-
-    def _forward_for(self, count: int) -> Callable[[Array], dict[str, Tensor]]:
-        if keras.backend.backend() != "tensorflow":
-            return lambda batch: self.call(ops.convert_to_tensor(batch))
-        # Compiling takes several times as long as one small call, which may be the only one.
-        once, self._first_call = self._first_call and count <= _FEW_IMAGES, False
-        return partial(never_alone, self.call) if once else self._compiled()
-
-    def _compile_forward(self) -> Callable[[Array], dict[str, Tensor]]:
-        # One graph for every batch size, where `predict` would trace again and set up a pipeline.
-        images = tf.TensorSpec((None, *self.image_shape))
-        forward = tf.function(lambda batch: never_alone(self.call, batch), autograph=False)
-        return forward.get_concrete_function(images)
+        return self._inference(shaped_for(self, check_images(x, self.bounds)))
 
     def call(self, images: Tensor) -> dict[str, Tensor]:
         logits = ops.stack(

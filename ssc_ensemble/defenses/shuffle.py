@@ -23,11 +23,16 @@ TILINGS = {
 def split_and_shuffle(
     grid: int = 3, overlap: bool = True, seed: int = 0, name: str | None = None
 ) -> keras.layers.Lambda:
-    """A layer that cuts images into `grid` x `grid` tiles and rearranges them in a fixed order.
+    """A layer that cuts images into tiles and rearranges them in a fixed order.
 
-    `grid=2` is the paper's T4 and `grid=3` its T9. The order comes from `seed`, is never the
-    identity, and is saved with the model as `layer.arguments["order"]`: the source tile of each
-    output tile, row by row. Overlapping tiles make the output about half again as wide.
+    The order is saved with the model as `layer.arguments["order"]`: the source tile of each output
+    tile, row by row.
+
+    Args:
+        grid: the tiles along each side: 2 for the paper's T4, and 3 for its T9.
+        overlap: whether tiles overlap, which makes the output about half again as wide.
+        seed: for the order, which is never the identity.
+        name: the layer's.
     """
     grid, overlap = check_count("grid", grid, least=2), bool(overlap)
     random = np.random.default_rng(seed)

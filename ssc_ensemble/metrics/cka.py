@@ -8,7 +8,11 @@ from ..common.checks import Array
 
 
 def linear_cka(activations_a: ArrayLike, activations_b: ArrayLike) -> float:
-    """Similarity in [0, 1] of two layers' responses to the same inputs, one input per row."""
+    """Similarity in [0, 1] of two layers' responses to the same inputs.
+
+    Args:
+        activations_a, activations_b: the responses, with a row for each input.
+    """
     a, b = gram_matrix(activations_a), gram_matrix(activations_b)
     if len(a) != len(b):
         raise ValueError(f"CKA needs the same inputs on both sides, got {len(a)} and {len(b)} rows")

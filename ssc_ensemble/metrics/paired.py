@@ -11,9 +11,13 @@ from ..common.checks import Array
 
 @dataclass(frozen=True)
 class PairedDifference:
-    """The first rate minus the second, with its 95% interval `low`, `high`.
+    """The first rate minus the second.
 
-    `first_worse` and `second_worse` count the discordant pairs among the `total` images.
+    Attributes:
+        value: the difference.
+        low, high: its 95% interval.
+        first_worse, second_worse: the discordant pairs: images on which that one errs more.
+        total: all the images.
     """
 
     value: float
@@ -31,8 +35,9 @@ class PairedDifference:
 def paired_difference(first: ArrayLike, second: ArrayLike) -> PairedDifference:
     """Compare two defenses by Bonett and Price's (2012) adjusted Wald interval.
 
-    Each argument has a number for every image, in one order: 1 for an error and 0 for none, or
-    the share of random draws that erred. An audit's `error_share` is such an array.
+    Args:
+        first, second: a number for every image, in one order: 1 for an error and 0 for none, or the
+            share of random draws that erred. An audit's `error_share` is such an array.
     """
     errors, others = _shares("first", first), _shares("second", second)
     if len(errors) != len(others):

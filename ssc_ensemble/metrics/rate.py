@@ -11,6 +11,10 @@ class Rate(float):
     """`count / total` as a float, with an exact (Clopper-Pearson) 95% interval `low`, `high`.
 
     With a total of zero the value is NaN and the interval is [0, 1].
+
+    Args:
+        count: how many events there were.
+        total: out of how many images.
     """
 
     count: int

@@ -11,7 +11,12 @@ _FINISHES_A_LAYER = (layers.MaxPooling2D, layers.BatchNormalization, layers.ReLU
 
 
 def layer_activations(model: keras.Model, x: ArrayLike) -> list[Array]:
-    """The output of each Conv2D and Dense layer, after any pooling, normalization and ReLU."""
+    """The output of each Conv2D and Dense layer, after any pooling, normalization and ReLU.
+
+    Args:
+        model: a Sequential or functional model.
+        x: the images, which go through it as one batch.
+    """
     graph = flatten(model)
     slots: list[int] = []
     for step in graph.steps:

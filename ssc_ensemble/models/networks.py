@@ -1,8 +1,7 @@
 """The papers' architectures, as functional models that end in logits.
 
-Each builder takes `front`, layers to apply to the image first, such as `SSC` or
-`split_and_shuffle`. Every initializer gets its own seed, because Keras's global seed is shared
-with whatever else runs in the process.
+Every initializer gets its own seed, because Keras's global seed is shared with whatever else runs
+in the process.
 """
 
 import math
@@ -89,7 +88,14 @@ def small_cnn(
     front: Sequence[keras.Layer] = (),
     seed: int = 0,
 ) -> keras.Model:
-    """The ensemble paper's MNIST network."""
+    """The ensemble paper's MNIST network.
+
+    Args:
+        input_shape: (height, width, channels).
+        classes: the number of logits.
+        front: layers to apply to the image first, such as `SSC` or `split_and_shuffle`.
+        seed: for the first weights and the dropout.
+    """
     stack = _Stack(input_shape, front, seed)
     for filters, size in ((8, 5), (16, 3)):
         stack.conv(filters, size, padding="same", use_bias=False)
@@ -110,7 +116,15 @@ def ssc_cnn(
     seed: int = 0,
     width: float = 1.0,
 ) -> keras.Model:
-    """The SSCNets paper's MNIST network."""
+    """The SSCNets paper's MNIST network.
+
+    Args:
+        input_shape: (height, width, channels).
+        classes: the number of logits.
+        front: layers to apply to the image first, such as `SSC` or `split_and_shuffle`.
+        seed: for the first weights.
+        width: scales the size of every hidden layer.
+    """
     stack = _Stack(input_shape, front, seed)
     stack.conv(round(64 * width), 8, strides=2, padding="same", activation="relu")
     stack.conv(round(128 * width), 6, strides=2, activation="relu")
@@ -127,7 +141,16 @@ def vgg(
     depth: int = 16,
     width: float = 1.0,
 ) -> keras.Model:
-    """VGG-16 or VGG-19 with batch normalization. `width` scales every layer."""
+    """VGG-16 or VGG-19 with batch normalization.
+
+    Args:
+        input_shape: (height, width, channels).
+        classes: the number of logits.
+        front: layers to apply to the image first, such as `SSC` or `split_and_shuffle`.
+        seed: for the first weights and the dropout.
+        depth: 16 or 19.
+        width: scales the size of every hidden layer.
+    """
     if depth not in _VGG_BLOCKS:
         raise ValueError(f"depth must be 16 or 19, got {depth}")
     stack = _Stack(input_shape, front, seed)
@@ -158,7 +181,14 @@ def substitute_cnn(
     front: Sequence[keras.Layer] = (),
     seed: int = 0,
 ) -> keras.Model:
-    """Stride-2 convolutions and one hidden Dense layer: an architecture from neither paper."""
+    """Stride-2 convolutions and one hidden Dense layer: an architecture from neither paper.
+
+    Args:
+        input_shape: (height, width, channels).
+        classes: the number of logits.
+        front: layers to apply to the image first, such as `SSC` or `split_and_shuffle`.
+        seed: for the first weights.
+    """
     stack = _Stack(input_shape, front, seed)
     for filters in (16, 32):
         stack.conv(filters, 4, strides=2, padding="same", activation="relu")
@@ -168,7 +198,13 @@ def substitute_cnn(
 
 
 def robust_cnn(input_shape: Shape = (28, 28, 1), classes: int = 10, seed: int = 0) -> keras.Model:
-    """The network that `harden` trains: stride-2 convolutions, and residual ones on small maps."""
+    """The network that `harden` trains: stride-2 convolutions, and residual ones on small maps.
+
+    Args:
+        input_shape: (height, width, channels).
+        classes: the number of logits.
+        seed: for the first weights.
+    """
     stack = _Stack(input_shape, (), seed)
     halvings = max(1, math.ceil(math.log2(max(input_shape[:2]) / 4)))
     widest = 128 if input_shape[-1] == 1 else 192

@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike
 
 from ..common.checks import Array
 
+__all__ = ["bars", "error_bars", "image_rows", "lines", "panels"]
+
 # A number, or anything with `low` and `high` beside its value, such as a Rate.
 Value = Any
 Series = Mapping[str, Mapping[Any, Value]]
@@ -26,8 +28,11 @@ def image_rows(
 ) -> Figure:
     """A labelled row for each batch of images in [0, 1].
 
-    Rows named in `signed`, such as gradients and perturbations, are scaled image by image and
-    drawn red for positive and blue for negative.
+    Args:
+        rows: `{label: images}`.
+        captions: `{label: a caption for each image}`, for any of the rows.
+        signed: the labels of rows such as gradients and perturbations. These are scaled image by
+            image, and drawn red for positive and blue for negative.
     """
     batches = {name: np.asarray(images) for name, images in rows.items()}
     columns = max(1, *map(len, batches.values()))
@@ -46,12 +51,25 @@ def image_rows(
 
 
 def lines(series: Series, xlabel: str, ylabel: str, percent: bool = True) -> Figure:
-    """A line for each `{x: value}`, with a band where the values have intervals."""
+    """A line for each series, with a band where the values have intervals.
+
+    Args:
+        series: `{name: {x: value}}`. A value with `low` and `high`, such as a Rate, has an
+            interval.
+        xlabel, ylabel: the axes' titles.
+        percent: show the values as percentages.
+    """
     return panels({"": series}, xlabel, ylabel, percent)
 
 
 def panels(groups: Mapping[str, Series], xlabel: str, ylabel: str, percent: bool = True) -> Figure:
-    """`lines` for each group, side by side on one scale."""
+    """`lines` for each group, side by side on one scale.
+
+    Args:
+        groups: `{title: series}`, with series as in `lines`.
+        xlabel, ylabel: the axes' titles.
+        percent: show the values as percentages.
+    """
     columns = min(len(groups), 4)
     rows = math.ceil(len(groups) / columns)
     size = (6.5, 3.6) if len(groups) == 1 else (max(9, 2.6 * columns), 1.5 + 2.1 * rows)
@@ -77,7 +95,12 @@ def panels(groups: Mapping[str, Series], xlabel: str, ylabel: str, percent: bool
 
 
 def error_bars(series: Series, xlabel: str, ylabel: str) -> Figure:
-    """`lines` for a few measured rates, with a whisker at each and no band to suggest more."""
+    """`lines` for a few measured rates, with a whisker at each and no band to suggest more.
+
+    Args:
+        series: `{name: {x: rate}}`.
+        xlabel, ylabel: the axes' titles.
+    """
     figure = Figure((6.5, 3.6), layout="constrained")
     axes, handles = figure.subplots(), {}
     for index, (name, points) in enumerate(series.items()):
@@ -94,7 +117,13 @@ def error_bars(series: Series, xlabel: str, ylabel: str) -> Figure:
 
 
 def bars(series: Series, ylabel: str, percent: bool = True) -> Figure:
-    """Grouped bars: a colour for each `{group: value}`, with whiskers for intervals."""
+    """Grouped bars: a colour for each series, with whiskers for intervals.
+
+    Args:
+        series: `{name: {group: value}}`, with values as in `lines`.
+        ylabel: the axis's title.
+        percent: show the values as percentages.
+    """
     groups = list(dict.fromkeys(group for points in series.values() for group in points))
     figure = Figure((max(6.5, 0.3 * len(groups) * (len(series) + 1)), 3.8), layout="constrained")
     handles = {}

@@ -28,7 +28,15 @@ def fit_adversarial_detector(
     checkpoint: Path | Checkpoint | None = None,
     bounds: Bounds = UNIT_RANGE,
 ) -> keras.Model:
-    """Train on `x` plus FGSM versions of a `share` of it, made on `classifier` (Tramèr)."""
+    """Train on `x` plus FGSM versions of a part of it (Tramèr), and return the detector.
+
+    Args:
+        detector: the model to train in place.
+        classifier: the model on which the FGSM images are made.
+        eps: their budget.
+        share: of `x`, that is added in attacked form.
+        x, y, schedule, seed, checkpoint, bounds: as in `fit`.
+    """
     chosen = np.random.default_rng(seed).permutation(len(x))[: round(share * len(x))]
     x = np.concatenate([x, fgsm(classifier, x[chosen], y[chosen], eps, bounds=bounds)])
     y = np.concatenate([y, y[chosen]])
@@ -49,6 +57,11 @@ def fit_gradient_alignment(
     """Train both models together, penalizing the cosine between their input gradients.
 
     After Kariyappa and Qureshi (2019).
+
+    Args:
+        classifier, detector: the models to train in place, on inputs from 0 to 1.
+        weight: of the mean cosine, beside the two cross-entropies.
+        x, y, schedule, seed, checkpoint: as in `fit`.
     """
     members = [classifier, detector]
     heads = [head_of(member, x.shape[1:], UNIT_RANGE) for member in members]

@@ -18,11 +18,15 @@ log = logging.getLogger(__name__)
 
 
 def calibrate(ensemble: Ensemble, x: ArrayLike, false_positive_rate: float) -> Ensemble:
-    """The same models, with the thresholds that flag this share of new clean images in all.
+    """The same models, with the thresholds that flag a given share of new clean images in all.
 
-    `x` must be clean images that the models were not trained on. If the members disagree on more
-    of them than that, the margin is negative, and only the strongest dissent is flagged. The
-    members' margin and each `ScoreDetector` flag equal shares.
+    If the members disagree on more images than that, the margin is negative, and only the strongest
+    dissent is flagged. The members' margin and each `ScoreDetector` flag equal shares.
+
+    Args:
+        ensemble: it is not changed.
+        x: clean images that its models were not trained on.
+        false_positive_rate: the share to flag.
     """
     by_margin = ensemble.flags_by_margin or not ensemble.score_detectors
     scores = [_scores(ensemble, [ScoreDetector(d.model, 0)], x) for d in ensemble.score_detectors]

@@ -22,10 +22,17 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Schedule:
-    """Adam under a one-cycle learning rate, with optional random shifts (pixels) and flips.
+    """Adam under a one-cycle learning rate.
 
-    With a `muon_rate`, convolution kernels take Muon's steps instead, of that size at the peak.
-    Each of them must then feed a normalization layer.
+    Attributes:
+        epochs: passes over the images.
+        batch_size: the most images in a step.
+        learning_rate: at the cycle's peak.
+        weight_decay: decoupled from the gradient.
+        shift: move each image at random by up to this many pixels.
+        flip: mirror half of the images.
+        muon_rate: if set, convolution kernels take Muon's steps instead, of this size at the peak.
+            Each of them must then feed a normalization layer.
     """
 
     epochs: int = 3
@@ -77,8 +84,16 @@ def fit(
 ) -> keras.Model:
     """Train `model` in place with cross-entropy, and return it.
 
-    With `checkpoint`, the state is saved there after each epoch. A later call with the same data,
-    settings and starting weights carries on from it, and ends as an unbroken run would.
+    Args:
+        model: a Keras classifier.
+        x: the training images.
+        y: their labels.
+        schedule: the epochs, optimizer and augmentation.
+        seed: for the order of the images and their augmentation.
+        callbacks: for Keras's `fit`, which is called once for each epoch.
+        checkpoint: a file for the state after each epoch. A later call with the same data, settings
+            and starting weights carries on from it, and ends as an unbroken run would.
+        bounds: the range of the model's input.
     """
     head = head_of(model, x.shape[1:], bounds)
     losses = keras.losses
