@@ -1,3 +1,4 @@
+import itertools
 import time
 
 import numpy as np
@@ -6,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ssc_ensemble.common.batches import map_batches
+from ssc_ensemble.common.progress import progress_bar
 
 
 @given(st.integers(0, 60), st.integers(1, 20))
@@ -32,3 +34,15 @@ def test_only_a_long_run_shows_progress(monkeypatch, capsys):
         )
     shown = capsys.readouterr().err
     assert "long" in shown and "short" not in shown
+
+
+def test_nested_bars_stay_on_one_line_outside_a_terminal(monkeypatch, capsys):
+    monkeypatch.delenv("SSC_ENSEMBLE_QUIET")
+    clock = itertools.count(step=10)
+    monkeypatch.setattr("tqdm.std.time", lambda: next(clock))
+    with progress_bar("outer", 3, "run") as outer:
+        for _ in range(3):
+            map_batches(lambda b: b, np.arange(8), batch_size=4, description="inner")
+            outer.update()
+    shown = capsys.readouterr().err
+    assert "outer" in shown and "\n" not in shown

@@ -4,8 +4,10 @@ import contextvars
 import json
 import struct
 import tracemalloc
+import warnings
 from types import SimpleNamespace
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -367,3 +369,16 @@ def test_a_bad_list_of_class_names_is_named(tmp_path, content):
     (tmp_path / "classes").write_bytes(content)
     with pytest.raises(ValueError, match="classes: "):
         read_class_names(tmp_path / "classes")
+
+
+def test_a_large_folder_is_read_as_keras_reads_it_and_leaves_the_warning_filters(tmp_path):
+    x, y = stripes(150, (20, 24, 3))
+    x[::2, 10] = 7  # a grey middle row does not make a grey image
+    filters = list(warnings.filters)
+    data = ssc.load_audit_images(write_folder(tmp_path, x, y, "ab"), shape=(9, 7, 3))
+    assert warnings.filters == filters
+    expected = keras.utils.image_dataset_from_directory(
+        tmp_path, image_size=(9, 7), batch_size=None
+    )
+    pairs = {(image.numpy() / np.float32(255)).tobytes(): label for image, label in expected}
+    assert [pairs[image.tobytes()] for image in data.x] == list(data.y) and len(data.y) == 150

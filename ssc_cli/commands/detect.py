@@ -4,6 +4,7 @@ import itertools
 import json
 import sys
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -29,6 +30,7 @@ def detect(
 
     import ssc_ensemble as ssc
     from ssc_ensemble.data.dataset import to_bounds
+    from ssc_ensemble.data.images import read_in_threads
     from ssc_ensemble.models.front import own_resize
     from ssc_ensemble.models.interface import image_shape
 
@@ -42,14 +44,15 @@ def detect(
         raise ValueError(f"{ensemble} is a plain model with no detector; run `protect` on it first")
     with about(ensemble):
         shape = image_shape(guard)
-    resize, files, all_read = own_resize(guard.classifier, shape), _file_names(images), True
+    read = partial(ssc.read_image, shape=shape, resize=own_resize(guard.classifier, shape))
+    files, all_read = _file_names(images), True
     if csv:
         print(",".join(_COLUMNS))
     while batch := list(itertools.islice(files, _FILES_AT_ONCE)):
         names, pixels = [], []
-        for name in batch:
+        for name, result in zip(batch, read_in_threads(read, batch), strict=True):
             try:
-                pixels.append(ssc.read_image(name, shape, resize=resize))
+                pixels.append(result.result())
                 names.append(name)
             except (ValueError, OSError) as error:
                 print_error(error)

@@ -1,5 +1,6 @@
 """Progress bars that appear only when the work turns out to be long."""
 
+import math
 import os
 import sys
 from collections.abc import Iterable
@@ -12,18 +13,22 @@ Item = TypeVar("Item")
 
 def progress_bar(description: str, total: int, unit: str) -> tqdm:
     """A bar on standard error, shown after two seconds unless SSC_ENSEMBLE_QUIET=1."""
-    quiet = os.environ.get("SSC_ENSEMBLE_QUIET") == "1"
-    return tqdm(
+    quiet, on_terminal = os.environ.get("SSC_ENSEMBLE_QUIET") == "1", sys.stderr.isatty()
+    bar = tqdm(
         desc=description,
         total=total,
         unit=unit,
         delay=2,
-        mininterval=1 if sys.stderr.isatty() else 5,
+        mininterval=1 if on_terminal else 5,
         miniters=0,
         smoothing=0,
         leave=False,
         disable=quiet,
     )
+    # A notebook or a log cannot move its cursor up, so a nested bar would add a line each time.
+    if not on_terminal and bar.pos:
+        bar.delay = math.inf
+    return bar
 
 
 def track(items: Iterable[Item], description: str, total: int, unit: str) -> Iterable[Item]:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from ..common.checks import Array
 from ..common.progress import track
 from .classes import look_up
-from .images import read_image
+from .images import read_image, read_in_threads
 from .layout import Folder, check_holds_classes, find_splits, scan
 from .reading import counted, some_of
 from .sources import NO_LABEL, Example, Needs, Shape, Source, Split, ask_for_shape
@@ -94,11 +95,15 @@ def _common_shape(paths: list[Path], needs: Needs) -> Shape:
 
 
 def _read_files(listing: _Listing, shape: Shape, needs: Needs) -> Iterator[Example]:
-    for path, label in track(listing.items(), "reading images", len(listing), "image"):
+    def read(path: Path) -> Array:
         image = read_image(path, (*needs.shape[:2], shape[-1]), needs.resize)
         if image.shape != shape:
             raise ValueError(
                 f"{path} is {image.shape[:2]}, but the first image is {shape[:2]}; "
                 f"{ask_for_shape()} to resize them"
             )
-        yield image, label
+        return image
+
+    reads = track(read_in_threads(read, list(listing)), "reading images", len(listing), "image")
+    for each, label in zip(reads, listing.values(), strict=True):
+        yield each.result(), label

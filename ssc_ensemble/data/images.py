@@ -1,7 +1,11 @@
 """Reading image files."""
 
 import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -12,6 +16,8 @@ from .sources import OpenShape, Resize
 
 MAX_IMAGE_PIXELS = 50_000_000
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF", "JPEG2000")
+_THREADS = 2  # more would hold more full-size photos in memory
+_FILES_AT_ONCE = 64
 _LUMA = np.array([0.299, 0.587, 0.114])
 _BLANK_LEVELS = 8  # compression leaves this much variation in a plain colour
 _UPRIGHT = {
@@ -28,10 +34,12 @@ _UPRIGHT = {
 def read_image(
     path: str | Path, shape: OpenShape | None = None, resize: Resize | None = None
 ) -> Array:
-    """One upright image as float32 in [0, 1], fitted to `shape` (height, width, channels).
+    """One upright image as float32 in [0, 1]. Like Keras's own loader, this drops any alpha.
 
-    A size of None stays as it is in the file. Like Keras's own loader, this drops any alpha
-    channel and resizes bilinearly, unless `resize` is a function to do that instead.
+    Args:
+        path: the image file.
+        shape: the (height, width, channels) to fit it to. A size of None stays as in the file.
+        resize: a function that resizes its pixels. The default is bilinear, as in Keras's loader.
     """
     try:
         # Pillow's warning about large images is replaced by the stricter limit below.
@@ -48,6 +56,17 @@ def read_image(
     except Exception as error:  # Pillow raises many kinds for a damaged file
         raise ValueError(f"{path}: not a readable image ({error})") from error
     return fit_image(pixels, shape, resize)
+
+
+def read_in_threads(read: Callable[[Any], Array], paths: Sequence[Any]) -> Iterator[Future[Array]]:
+    """The finished `read(path)` for each path, in order."""
+    for start in range(0, len(paths), _FILES_AT_ONCE):
+        # `read_image` swaps the process's warning filters. This restores them, whoever ends last.
+        with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(_THREADS) as pool:
+            chunk = paths[start : start + _FILES_AT_ONCE]
+            # The context says whether an error should name an option or an argument.
+            reads = [pool.submit(copy_context().run, read, path) for path in chunk]
+        yield from reads
 
 
 def is_image(path: Path) -> bool:
@@ -72,10 +91,16 @@ def fit_image(pixels: Array, shape: OpenShape | None, resize: Resize | None = No
     if size[-1] not in (1, 3):
         raise ValueError(f"image files are grey or RGB, but the model takes {size[-1]} channels")
     if pixels.shape[:2] != size[:2]:
-        pixels = np.asarray(resize(pixels) if resize else tf.image.resize(pixels, size[:2]))
+        pixels = np.asarray(resize(pixels) if resize else _bilinear(pixels, size[:2]))
     if size[-1] == 1 and pixels.shape[-1] == 3:
         pixels = (pixels @ _LUMA[:, None]).astype(np.float32)
     return np.broadcast_to(pixels / white, size).clip(0, 1)
+
+
+def _bilinear(pixels: Array, size: tuple[int, ...]) -> Array:
+    """`tf.image.resize`, without the checks that take longer than the resizing."""
+    batch = tf.raw_ops.ResizeBilinear(images=pixels[None], size=size, half_pixel_centers=True)
+    return batch.numpy()[0]
 
 
 def _open(path: str | Path) -> Image.Image:
@@ -102,8 +127,10 @@ def _pixels(image: Image.Image) -> Array:
                 "the picture is only in its alpha channel, which a model does not see; "
                 "flatten the transparent image onto the background that the model expects"
             )
-    pixels = np.asarray(image.convert("RGB"))
-    return pixels[..., :1] if (pixels == pixels[..., :1]).all() else pixels
+    pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    # One row shows that a photo is in colour, far sooner than all of them.
+    is_grey = all((part == part[..., :1]).all() for part in (pixels[len(pixels) // 2], pixels))
+    return pixels[..., :1] if is_grey else pixels
 
 
 def _deep_grey(values: Array) -> Array:
