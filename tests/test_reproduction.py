@@ -13,7 +13,19 @@ from helpers import behind, stripes
 import ssc_ensemble as ssc
 from ssc_ensemble.experiments import run_studies, settings_for
 from ssc_ensemble.experiments.attack_jobs import joint_steps, judge, run_audit
-from ssc_ensemble.experiments.catalog import DEFENSES, HARDENED, T9, T9_DISJOINT
+from ssc_ensemble.experiments.catalog import (
+    CONTRAST,
+    DEFENSES,
+    HARDENED,
+    NONE,
+    SECOND_SEED,
+    SSCNET,
+    T4,
+    T9,
+    T9_DISJOINT,
+    UNFILTERED,
+)
+from ssc_ensemble.experiments.class_names import class_name
 from ssc_ensemble.experiments.jobs import Cache, Job
 from ssc_ensemble.experiments.lab import Lab
 from ssc_ensemble.experiments.measures import attack_outcome, verdict_of
@@ -241,6 +253,23 @@ def test_cifar_is_a_row_of_settings(dataset, classes, convolutions):
     activations = ssc.models.layer_activations(model, x / 255)
     assert (len(activations), activations[-1].shape) == (convolutions + 3, (8, classes))
     assert len(list(published(dataset))) == 66
+
+
+@pytest.mark.parametrize("dataset, trainings", [("cifar10", 6), ("cifar100", 7)])
+def test_the_main_cifar_networks_train_equally_long(dataset, trainings):
+    lab = Lab(settings_for(dataset), None, None, 8, (32, 32, 3), 10, (0,), 0)
+    specs = (NONE, SECOND_SEED, T4, T9, CONTRAST, UNFILTERED, SSCNET)
+    jobs = {job.key: job.arguments for spec in specs for job in lab.defense(spec)}
+    schedules = {job.get("schedule") or job["recipe"].schedule for job in jobs.values()}
+    assert (len(schedules), len(jobs)) == (1, trainings)
+    assert lab.defense(T9_DISJOINT)[1].arguments["schedule"].epochs < schedules.pop().epochs
+
+
+@pytest.mark.parametrize(
+    "dataset, target", [("mnist", "4"), ("cifar10", "cat"), ("cifar100", "cloud")]
+)
+def test_figure_1_aims_at_the_papers_class(dataset, target):
+    assert class_name(dataset, settings_for(dataset).gradient_target) == target
 
 
 @pytest.mark.parametrize("profile", ["quick", "paper"])

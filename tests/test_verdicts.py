@@ -282,3 +282,30 @@ def test_the_first_screen_judges_ssc_as_the_claim_does():
     assert str(answers_table(results).iloc[-1, 1]) == (
         "Yes: 49% of FGSM attacks at 0.3 on the two filters succeed, against 90%."
     )
+
+
+def one_seed_on_cifar(rates):
+    parts = [attacked(name, [rate]) + audited(name, [1.0]) for name, rate in rates.items()]
+    return run(*parts, **asdict(settings_for("cifar10")) | {"comparison_eps": 0.3}, data="cifar10")
+
+
+@pytest.mark.parametrize(
+    "second_seed, rival, expected",
+    [(0.2, "No defense", PAPER_ONLY), (0.6, "No defense", INCONCLUSIVE)]
+    + [(0.2, "Shuffle T4", INCONCLUSIVE)],
+)
+def test_one_cifar_seed_decides_only_far_beyond_the_detectors_spread(second_seed, rival, expected):
+    rates = {"none": 0.95, "shuffle4": 0.2, "shuffle9": 0.1, "contrast": 0.15}
+    results = one_seed_on_cifar(rates | {"reinit": second_seed})
+    assert judged(results, f"Fewer attacks pass Shuffle T9 than {rival}").verdict is expected
+
+
+def test_no_verdict_compares_a_short_training_with_a_long_one():
+    rates = dict.fromkeys(("shuffle4", "shuffle9", "contrast", "reinit"), 0.9)
+    results = one_seed_on_cifar(rates | {"adversarial-detector": 0.0})
+    claim = judged(results, "Fewer attacks pass Shuffle T9 than Adversarial detector")
+    assert claim.tested.high < -0.8
+    assert (claim.verdict, claim.why) == (
+        INCONCLUSIVE,
+        "the networks trained for different lengths",
+    )

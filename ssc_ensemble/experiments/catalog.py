@@ -22,6 +22,7 @@ class DefenseSpec:
     on_sscnet: bool = False  # the SSCNets paper's network, and not the ensemble paper's
     retrained: bool = True  # behind its filter
     brief: bool = False  # the classifier trains for `minor_epochs`
+    side: bool = False  # the last member trains by `side_schedule`, where there is one
 
     @property
     def is_costly(self) -> bool:
@@ -33,8 +34,8 @@ class DefenseSpec:
         return self.name.startswith(_USERS)
 
 
-def _with_detector(name: str, title: str, meaning: str) -> DefenseSpec:
-    return DefenseSpec(name, title, meaning, DETECTORS[name])
+def _with_detector(name: str, title: str, meaning: str, side: bool = False) -> DefenseSpec:
+    return DefenseSpec(name, title, meaning, DETECTORS[name], side=side)
 
 
 def _with_filter(kind: str, number: int, meaning: str) -> DefenseSpec:
@@ -44,6 +45,7 @@ def _with_filter(kind: str, number: int, meaning: str) -> DefenseSpec:
         meaning,
         filter=Filter(f"filter{number}", selective=kind == "selective"),
         on_sscnet=True,
+        side=(kind, number) != ("selective", 2),
     )
 
 
@@ -53,14 +55,19 @@ T9 = _with_detector(
 )
 T4 = _with_detector("shuffle4", "Shuffle T4", "The same with four tiles.")
 T9_DISJOINT, T4_DISJOINT = (
-    _with_detector(f"{spec.name}-disjoint", f"{spec.title}, disjoint", "Its tiles do not overlap.")
+    _with_detector(
+        f"{spec.name}-disjoint", f"{spec.title}, disjoint", "Its tiles do not overlap.", side=True
+    )
     for spec in (T9, T4)
 )
 CONTRAST = _with_detector(
     "contrast", "Contrast", "A detector trained without the classifier's most significant neurons."
 )
 RANDOM_MASK = _with_detector(
-    "random-mask", "Random mask", "Our control for Contrast: as many neurons, chosen at random."
+    "random-mask",
+    "Random mask",
+    "Our control for Contrast: as many neurons, chosen at random.",
+    side=True,
 )
 SECOND_SEED = _with_detector(
     "reinit", "Second seed", "The classifier's twin from other first weights, as the detector."
@@ -69,12 +76,14 @@ ADVERSARIAL = _with_detector(
     "adversarial-detector",
     "Adversarial detector",
     "A detector that also trains on FGSM images made on the classifier.",
+    side=True,
 )
 MISALIGNED = DefenseSpec(
     "gradient-alignment",
     "Gradient alignment",
     "A classifier and a detector trained together so that their gradients point apart.",
     misaligned=True,
+    side=True,
 )
 BASELINES = (SECOND_SEED, ADVERSARIAL, MISALIGNED)
 ENSEMBLES = (T4_DISJOINT, T9_DISJOINT, T4, T9, CONTRAST, RANDOM_MASK, *BASELINES)
@@ -98,6 +107,7 @@ NOT_RETRAINED = {
         name=f"{spec.name}-not-retrained",
         title=f"{spec.title}, not retrained",
         retrained=False,
+        side=False,
     )
     for spec in (*CONVENTIONAL, *SELECTIVE)
 }
@@ -111,6 +121,7 @@ SSC_AND_T9 = replace(
     title="SSC and Shuffle T9",
     meaning="Both papers together: SSC in front of the classifier and of its detector.",
     filter=Filter(),
+    side=True,
 )
 ABLATION = (NONE, SSC_ONLY, T9, SSC_AND_T9)
 HEADLINE = (NONE, T9, CONTRAST, SECOND_SEED, UNFILTERED, SSCNET, SSC_AND_T9)

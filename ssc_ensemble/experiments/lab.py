@@ -59,7 +59,8 @@ class Lab:
 
     def defense(self, spec: DefenseSpec) -> Defense:
         if spec.misaligned:
-            recipe = self._recipe(spec.name, self.settings.network, self.settings.detector_schedule)
+            schedule = self._schedule(spec, self.settings.detector_schedule)
+            recipe = self._recipe(spec.name, self.settings.network, schedule)
             pair = self._training(train_jobs.make_misaligned, recipe, passes=7)
             return tuple(
                 Job(train_jobs.take_member, {"ensemble": pair, "index": i}) for i in (0, 1)
@@ -79,15 +80,17 @@ class Lab:
         if not spec.retrained:
             network = self.classifier(UNFILTERED)
             return Job(train_jobs.put_behind, {"network": network, "filter": spec.filter})
+        recipe = self._recipe("classifier", settings.network, settings.classifier_schedule)
         if spec.on_sscnet:
-            recipe = self._recipe("sscnets", settings.ssc_network, settings.ssc_schedule)
-        else:
-            recipe = self._recipe("classifier", settings.network, settings.classifier_schedule)
+            own = settings.ssc_network, self._schedule(spec, settings.ssc_schedule)
+            # Where both papers use one network, it is trained once.
+            if own != (recipe.architecture, recipe.schedule):
+                recipe = self._recipe("sscnets", *own)
         epochs = settings.minor_epochs if spec.brief else recipe.schedule.epochs
         recipe = replace(
             recipe, filter=spec.filter, schedule=replace(recipe.schedule, epochs=epochs)
         )
-        return self._training(train_jobs.make_classifier, recipe, _passes(spec))
+        return self._training(train_jobs.make_classifier, recipe, _passes(recipe))
 
     def masks(self, k: float | None = None) -> Job:
         count, k = self.settings.significance_images, k or self.settings.contrast_k[1]
@@ -142,7 +145,8 @@ class Lab:
     def _detector(self, spec: DefenseSpec, attackers: bool = False) -> Job:
         settings, kind = self.settings, spec.detector
         assert kind is not None
-        epochs = settings.detector_schedule.epochs
+        schedule = self._schedule(spec, settings.detector_schedule)
+        epochs = schedule.epochs
         if attackers:
             epochs = settings.minor_epochs
         elif not kind.overlap:
@@ -151,7 +155,7 @@ class Lab:
             "spec": kind,
             "classifier": self.classifier(),
             "data": self.train,
-            "schedule": replace(settings.detector_schedule, epochs=epochs),
+            "schedule": replace(schedule, epochs=epochs),
             "seed": self.seed,
             "position": int(attackers),
             "masks": self.masks(spec.k) if kind.mask else None,
@@ -160,6 +164,10 @@ class Lab:
         }
         passes = 2 if kind.adversarial or (kind.grid and kind.overlap) else 1
         return Job(train_jobs.make_detector, arguments, passes * epochs * self.train_count)
+
+    def _schedule(self, spec: DefenseSpec, usual: Schedule) -> Schedule:
+        """The last member's."""
+        return (self.settings.side_schedule or usual) if spec.side else usual
 
     def _recipe(self, role: str, architecture: Architecture, schedule: Schedule) -> Recipe:
         seed = zlib.crc32(f"{role} {self.seed}".encode())
@@ -170,5 +178,5 @@ class Lab:
         return Job(function, {"recipe": recipe, "data": self.train}, cost)
 
 
-def _passes(spec: DefenseSpec) -> int:
-    return _SSCNET_COST if spec.on_sscnet else 1
+def _passes(recipe: Recipe) -> int:
+    return _SSCNET_COST if recipe.architecture.builder == "ssc_cnn" else 1

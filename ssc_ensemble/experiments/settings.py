@@ -66,6 +66,7 @@ class Settings:
     cw_search_steps: int = 5
     audit_effort: float = 1.0
 
+    side_schedule: Schedule | None = None  # shorter, for the controls and the sweep of k
     disjoint_epoch_factor: int = 1  # disjoint tiles lose their context, and converge slowly
     hardening: Hardening | None = None
     full_size: bool = True  # the papers' own networks, so that their figures can be judged
@@ -78,7 +79,7 @@ class Settings:
 
 _MNIST_SCHEDULE = Schedule(2, 128, learning_rate=0.02, weight_decay=0.05)
 _CIFAR_SCHEDULE = Schedule(
-    2, 128, learning_rate=0.004, weight_decay=0.05, shift=1, flip=True, muon_rate=0.05
+    24, 128, learning_rate=0.004, weight_decay=0.05, shift=2, flip=True, muon_rate=0.03
 )
 _MNIST = Settings(
     "mnist",
@@ -106,11 +107,14 @@ _CIFAR10 = Settings(
     "cifar10",
     "standard",
     network=Architecture("vgg", depth=16, width=1 / 8),
-    classifier_schedule=replace(_CIFAR_SCHEDULE, epochs=12, muon_rate=0.03),
+    classifier_schedule=_CIFAR_SCHEDULE,
     detector_schedule=_CIFAR_SCHEDULE,
     ssc_network=Architecture("vgg", depth=16, width=1 / 8),
     ssc_schedule=_CIFAR_SCHEDULE,
-    substitute_schedule=replace(_CIFAR_SCHEDULE, epochs=6, learning_rate=0.003, muon_rate=0),
+    substitute_schedule=replace(
+        _CIFAR_SCHEDULE, epochs=6, learning_rate=0.003, shift=1, muon_rate=0
+    ),
+    side_schedule=replace(_CIFAR_SCHEDULE, epochs=2, shift=1, muon_rate=0.05),
     minor_epochs=1,
     contrast_k=(0.4, 0.55, 0.75),
     fgsm_eps=0.02,
@@ -133,7 +137,6 @@ _CIFAR100 = replace(
     _CIFAR10,
     dataset="cifar100",
     network=Architecture("vgg", depth=19, width=1 / 8),
-    classifier_schedule=replace(_CIFAR10.classifier_schedule, epochs=15),
     contrast_k=(0.15, 0.25, 0.35),
     gradient_target=23,
 )
@@ -204,4 +207,5 @@ def _rescaled(row: Settings, width: float, epochs: int) -> Settings:
         detector_schedule=by_adam(row.detector_schedule),
         ssc_schedule=by_adam(row.ssc_schedule),
         substitute_schedule=by_adam(row.substitute_schedule),
+        side_schedule=None,
     )

@@ -97,7 +97,7 @@ def _detector_claims(results: Results) -> Iterator[Claim]:
             shown = f"{first:.1%} against {second:.1%}"
         rates = paper_success(results, spec), paper_success(results, rival)
         claim = _lower(ALAM, f"Fewer attacks pass {spec.title} than {rival.title}", *rates)
-        # On a small budget, gradient alignment's classifier trains only as long as a detector.
+        # On a small budget, gradient alignment's classifier trains only briefly.
         claim = replace(claim, published=shown, needs_full_size=rival.misaligned)
         yield _audited(claim, _audit_advantage(results, [spec], [rival]))
 
@@ -174,20 +174,24 @@ def _knowledge_claims(results: Results) -> Iterator[Claim]:
 
 
 def _filter_claims(results: Results) -> Iterator[Claim]:
-    for rival, rivals in (("no filter", [UNFILTERED]), ("conventional filters", CONVENTIONAL)):
+    trained = results.fully_trained(SELECTIVE)
+    for rival, rivals, ours in (
+        ("no filter", [UNFILTERED], trained),
+        ("conventional filters", CONVENTIONAL, SELECTIVE),
+    ):
         for attack in ("fgsm", "jsma"):
             for attacker, mode in (("white-box", "white-box"), ("transfer", "black-box")):
                 text = f"Fewer {mode} {attack.upper()} attacks pass SSC than {rival}"
-                rates = (filter_success(results, s, attack, attacker) for s in (SELECTIVE, rivals))
+                rates = (filter_success(results, s, attack, attacker) for s in (ours, rivals))
                 claim = _lower(SSCNETS, text, *rates)
-                yield _audited(claim, _audit_advantage(results, SELECTIVE, rivals))
+                yield _audited(claim, _audit_advantage(results, ours, rivals))
 
     def accuracy(study: str, specs: Sequence[DefenseSpec], **labels: object) -> Number:
         return mean([results.one(study, "accuracy", spec, **labels) for spec in specs])
 
     plain = accuracy("ssc", [UNFILTERED], attack="")
     text = "With retraining, SSC costs little accuracy"
-    yield _costs_little(SSCNETS, text, accuracy("ssc", SELECTIVE, attack=""), plain)
+    yield _costs_little(SSCNETS, text, accuracy("ssc", trained, attack=""), plain)
 
     added = [NOT_RETRAINED[spec] for spec in SELECTIVE]
     text = "Without retraining, SSC lowers clean accuracy"

@@ -57,9 +57,11 @@ def answers_table(results: Results) -> pd.DataFrame:
     rows = []
     for spec, undefended in _UNDEFENDED.items():
         if spec.on_sscnet:
-            # Both filters, as in the paper's claim, so that the two answers cannot differ.
-            ours, plain = (filter_success(results, each) for each in (SELECTIVE, [undefended]))
-            attacks = f"FGSM attacks at {results.settings['comparison_eps']:g} on the two filters"
+            # The same filters as in the paper's claim, so that the two answers cannot differ.
+            filters = results.fully_trained(SELECTIVE)
+            ours, plain = (filter_success(results, each) for each in (filters, [undefended]))
+            attacks = f"FGSM attacks at {results.settings['comparison_eps']:g}"
+            attacks += " on the two filters" * (len(filters) == 2)
         else:
             attacks = "attacks"
             ours, plain = (paper_success(results, each) for each in (spec, undefended))

@@ -33,6 +33,8 @@ class Claim:
     def why(self) -> str:
         if self.note or self.verdict is not ClaimVerdict.INCONCLUSIVE:
             return self.note
+        if self.tested.is_unequal:
+            return "the networks trained for different lengths"
         if not self.tested.covers_training:
             return "nothing in these results measures the luck of training"
         if self.evidence is Evidence.FOR:

@@ -26,6 +26,7 @@ class Number:
         per_seed: the value for each seed's own networks.
         luck: for one seed, the largest deviation between seeds of such a number in this run.
         covers_training: whether the interval allows for the luck of training.
+        on_side_schedule: for each network behind it, whether it had only the short schedule.
     """
 
     metric: str
@@ -40,6 +41,12 @@ class Number:
     luck: float = np.nan
     covers_training: bool = False
     is_difference: bool = False
+    on_side_schedule: frozenset[bool] = frozenset()
+
+    @property
+    def is_unequal(self) -> bool:
+        """Whether it mixes networks that trained for different lengths."""
+        return len(self.on_side_schedule) > 1
 
     @property
     def short(self) -> str:
@@ -121,4 +128,5 @@ def derive(
         luck=luck,
         covers_training=covers_training,
         is_difference=is_difference,
+        on_side_schedule=frozenset().union(*(part.on_side_schedule for part in parts)),
     )

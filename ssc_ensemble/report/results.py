@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,16 @@ import numpy as np
 import pandas as pd
 
 from ..common.checks import Array
-from ..experiments.catalog import METRICS, MISALIGNED, DefenseSpec, defense_named
+from ..experiments.catalog import (
+    CONTRAST,
+    METRICS,
+    MISALIGNED,
+    SECOND_SEED,
+    T4,
+    T9,
+    DefenseSpec,
+    defense_named,
+)
 from ..experiments.pooling import LABELS
 from ..experiments.reproduce import RESULTS_FORMAT
 from ..metrics.jackknife import Estimate
@@ -72,6 +82,12 @@ class Results:
         specs = map(defense_named, self.rows["defense"].unique())
         return [spec for spec in specs if spec.is_users]
 
+    def on_side_schedule(self, spec: DefenseSpec) -> bool:
+        return spec.side and bool(self.settings.get("side_schedule"))
+
+    def fully_trained(self, specs: Iterable[DefenseSpec]) -> list[DefenseSpec]:
+        return [spec for spec in specs if not self.on_side_schedule(spec)]
+
     @cached_property
     def _studies(self) -> dict[tuple[str, str], list[Row]]:
         groups = defaultdict(list)
@@ -83,9 +99,18 @@ class Results:
             for labels, rows in groups.items()
         ]
         luck, studies = _luck(found), defaultdict(list)
+        if not luck and not self.settings["full_size"]:
+            luck = _luck_among_detectors(found)
         for row in found:
-            row["number"] = replace(row["number"], luck=luck.get(_kind(row), np.nan))
-            row["title"] = defense_named(row["defense"]).title
+            spec = defense_named(row["defense"])
+            row["title"], row["number"] = (
+                spec.title,
+                replace(
+                    row["number"],
+                    luck=luck.get(_kind(row), np.nan),
+                    on_side_schedule=frozenset({self.on_side_schedule(spec)}),
+                ),
+            )
             studies[row["study"], row["metric"]].append(row)
         return studies
 
@@ -161,6 +186,20 @@ def _luck(rows: list[Row]) -> dict[tuple[Any, ...], float]:
         # Gradient alignment's penalty takes hold in some seeds only. Nothing else is trained so.
         if len(values) > 1 and np.isfinite(values).all() and row["defense"] != MISALIGNED.name:
             largest[_kind(row)] = max(largest.get(_kind(row), 0), values.std(ddof=1))
+    return largest
+
+
+def _luck_among_detectors(rows: list[Row]) -> dict[tuple[Any, ...], float]:
+    """A bound on one seed's luck: these detectors differ by their seeds, and by their methods."""
+    names = {spec.name for spec in (T4, T9, CONTRAST, SECOND_SEED)}
+    alike, largest = defaultdict(list), defaultdict[tuple[Any, ...], float](float)
+    for row in (row for row in rows if row["defense"] in names):
+        labels = tuple(row[label] for label in LABELS if label != "defense")
+        alike[_kind(row), labels].append(row["number"].value)
+    for (kind, _), values in alike.items():
+        if np.isfinite(values).sum() == len(names):
+            # Doubled, since four values give a rough deviation, and they share one classifier.
+            largest[kind] = max(largest[kind], 2 * np.std(values, ddof=1))
     return largest
 
 

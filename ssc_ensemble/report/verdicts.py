@@ -21,8 +21,11 @@ RULES = {
     "classifier. Leaving out a seed leaves out its classifier and its detector.",
     "One seed (†)": "Such a figure's interval covers only the test images. A difference's is "
     "widened by 1.96 √2 times the largest standard deviation between seeds that any figure of its "
-    "kind shows in this run, gradient alignment's unstable training aside. If no figure shows one, "
-    "the claim is inconclusive.",
+    "kind shows in this run, gradient alignment's unstable training aside. A one-seed run of "
+    "narrow VGGs takes twice the deviation among its four main detectors, each trained on its own. "
+    "With neither, the claim is inconclusive.",
+    "Equal training": "No verdict compares a network on the side studies' short schedule with one "
+    "that trained in full.",
     "A beats B": "Reproduced if the interval of A's advantage is wholly above zero, contradicted "
     "if it is wholly below, and otherwise inconclusive. The ensemble paper's attacks are the mean "
     "of Table VII's FGSM, BIM and PGD. SSCNets' two filters are averaged.",
@@ -66,9 +69,11 @@ class ClaimVerdict(Enum):
 
 def within(number: Number, low: float = -float("inf"), high: float = float("inf")) -> Evidence:
     """Whether the true value lies strictly between two limits."""
-    if number.covers_training and low < number.low and number.high < high:
+    if number.is_unequal or not number.covers_training:
+        return Evidence.UNSURE
+    if low < number.low and number.high < high:
         return Evidence.FOR
-    if number.covers_training and (number.high < low or high < number.low):
+    if number.high < low or high < number.low:
         return Evidence.AGAINST
     return Evidence.UNSURE
 

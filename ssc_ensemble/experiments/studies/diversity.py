@@ -42,7 +42,7 @@ def study(lab: Lab) -> Study:
         yield Measure(_cka, for_each_seed(similarity, spec), labels)
 
     for k in lab.settings.contrast_k:
-        spec, point = replace(CONTRAST, k=k), {"study": "theta5", "setting": k}
+        spec, point = replace(CONTRAST, k=k, side=True), {"study": "theta5", "setting": k}
         yield own_accuracy(lab, spec, **point)
         yield Measure(_mean_cka, for_each_seed(similarity, spec), point | {"defense": spec.name})
         yield Measure(_masked, for_each_seed(Lab.masks, k), point | {"defense": spec.name})

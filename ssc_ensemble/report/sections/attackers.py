@@ -1,11 +1,13 @@
 """Every defense against attackers who know more and more."""
 
 import textwrap
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from ...experiments.catalog import HEADLINE, defense_named
+from ...experiments.class_names import class_name
 from .. import plots, tables
 from ..page import Exhibit, Section
 from ..results import Results
@@ -79,12 +81,12 @@ def _warnings(results: Results) -> str | Exhibit:
 
 
 def _gallery(results: Results) -> Any:
-    images, captions = {}, {}
+    images, captions, name = {}, {}, partial(class_name, results.settings["dataset"])
     for spec in HEADLINE:
         if gallery := results.picture(f"gallery-{spec.name}"):
             images[spec.title] = gallery["x_adv"]
-            pairs = zip(gallery["y"], gallery["label"], strict=True)
-            captions[spec.title] = [f"{y} read as {label}" for y, label in pairs]
+            pairs = zip(map(name, gallery["y"]), map(name, gallery["label"]), strict=True)
+            captions[spec.title] = [f"{true}\nas {wrong}" for true, wrong in pairs]
     return plots.image_rows(images, captions)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...experiments.catalog import CONTRAST, NONE, RANDOM_MASK, SECOND_SEED, T4, T9, UNTRAINED
+from ...experiments.class_names import class_name
 from .. import charts, plots, tables
 from ..page import Exhibit, Section
 from ..results import Results, attack_label
@@ -148,9 +149,10 @@ def _target_gradients(results: Results) -> list[Exhibit]:
         "detector's, mapped back": found["detector"],
     }
     rows = {"image": found["image"], "its tiles": found["tiles"]} | gradients
+    target = class_name(results.settings["dataset"], results.settings["gradient_target"])
     caption = (
-        f"The loss gradient for the target class {results.settings['gradient_target']}, in the "
-        "image's domain and in that of four disjoint tiles (Figure 1)"
+        f"The loss gradient for the target class “{target}”, in the image's domain and in that "
+        "of four disjoint tiles (Figure 1)"
     )
     return [Exhibit("target-gradients", caption, plots.image_rows(rows, signed=gradients))]
 

@@ -61,7 +61,10 @@ def summary(results: Results) -> Section:
 def _lead(results: Results) -> str:
     seeds, data = results.manifest["seeds"], results.manifest["data"]
     if len(seeds) == 1:
-        text = f"Every network was trained once ({ONE_SEED}), so no interval covers training luck."
+        text = (
+            f"Every network was trained once ({ONE_SEED}), so no figure's interval covers "
+            "training luck."
+        )
     else:
         text = (
             f"Each figure pools {len(seeds)} training seeds ({seeds[0]} to {seeds[-1]}), unless "

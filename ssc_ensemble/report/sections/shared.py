@@ -34,11 +34,17 @@ def scale(results: Results, part: str = "network", lead: str = "Ours") -> str:
     width = f" at {network['width']:g} x width" if network["width"] not in (None, 1) else ""
     if settings["classifier_schedule"].get("muon_rate"):
         width += ", convolutions trained by Muon"
+    side = (settings.get("side_schedule") or {}).get("epochs")
     if part == "ssc_network":
-        return f"{lead}: {name}{width}; epochs: {settings['ssc_schedule']['epochs']}."
+        others = f", or {side} behind any filter but selective filter 2" if side else ""
+        return f"{lead}: {name}{width}; epochs: {settings['ssc_schedule']['epochs']}{others}."
     classifier, detector = (
         settings[f"{role}_schedule"]["epochs"] for role in ("classifier", "detector")
     )
     disjoint = detector * settings["disjoint_epoch_factor"]
     longer = f" ({disjoint} on disjoint tiles)" if disjoint != detector else ""
+    if side:
+        longer = (
+            f" (T4, T9, Contrast and the second seed) or {side} (all others, and the sweep of k)"
+        )
     return f"{lead}: {name}{width}; epochs: classifier {classifier}, detectors {detector}{longer}."
