@@ -9,11 +9,11 @@ DATASETS := mnist cifar10 cifar100
 # TensorFlow's fast CPU kernels, which it leaves off on older processors.
 export TF_ENABLE_ONEDNN_OPTS ?= 1
 
-.PHONY: help test test-slow lint notebooks bench bench-scaling $(DATASETS:%=reproduce-%) $(DATASETS:%=harden-%)
+.PHONY: help test test-slow lint notebooks bench bench-ablation bench-features bench-scaling $(DATASETS:%=reproduce-%) $(DATASETS:%=harden-%)
 
 help:
 	@echo "make reproduce-mnist | reproduce-cifar10 | reproduce-cifar100  [PROFILE=quick] [SEED=5] [SEEDS=3] [DEFENSE=mine.keras]"
-	@echo "make harden-mnist | notebooks | test | test-slow | lint | bench | bench-scaling"
+	@echo "make harden-mnist | notebooks | test | test-slow | lint | bench[-ablation|-features|-scaling]"
 
 $(DATASETS:%=reproduce-%): reproduce-%: $(VENV)/.installed
 	$(REPRODUCE) $*
@@ -39,8 +39,8 @@ lint: $(VENV)/.installed-dev
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.race $(ROWS)
 
-bench-scaling: $(VENV)/.installed
-	$(BIN)/python -m benchmarks.scaling
+bench-ablation bench-features bench-scaling: bench-%: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.$*
 
 $(VENV)/.installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv $(VENV)

@@ -41,6 +41,7 @@ NETWORKS = {
     "vgg16-eighth": ("cifar10", partial(ssc.models.vgg, width=1 / 8)),
     "resnet": ("cifar10", resnet),
 }
+USUAL = ("ensemble-cnn", "sscnets-cnn", "vgg16-eighth", "resnet")
 
 
 @cache
