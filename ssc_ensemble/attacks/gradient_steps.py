@@ -22,7 +22,7 @@ from .success import has_succeeded
 
 # From the images, their classes, an iterate and a step size: the next iterate, and the logits of
 # the one given.
-Step = Callable[[Tensor, Tensor, Tensor, float], tuple[Tensor, Tensor]]
+Step = Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 def fgsm(

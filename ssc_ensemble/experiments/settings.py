@@ -79,7 +79,7 @@ class Settings:
 
 _MNIST_SCHEDULE = Schedule(2, 128, learning_rate=0.02, weight_decay=0.05)
 _CIFAR_SCHEDULE = Schedule(
-    24, 128, learning_rate=0.004, weight_decay=0.05, shift=2, flip=True, muon_rate=0.03
+    20, 128, learning_rate=0.004, weight_decay=0.05, shift=2, flip=True, muon_rate=0.03
 )
 _MNIST = Settings(
     "mnist",
