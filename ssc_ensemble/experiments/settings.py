@@ -123,7 +123,7 @@ _CIFAR10 = Settings(
     comparison_eps=0.02,
     joint_etas=(0.02, 0.05, 0.1, 0.2, 0.3),
     ssc_eps=(0.005, 0.01, 0.02, 0.04),
-    audit_eps=(0.0025, 0.005, 0.01),
+    audit_eps=(0.005, 0.01),
     hardening=Hardening(
         8 / 255, FROM_SCRATCH.epochs, (4 / 255, 8 / 255, 12 / 255), (0.25, 0.5, 1.0)
     ),
