@@ -1,7 +1,6 @@
 """Time and peak memory at ten times the usual number of images, and JSMA on large images."""
 
 import resource
-import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
@@ -12,6 +11,7 @@ import ssc_ensemble as ssc
 from ssc_ensemble import attacks
 
 from . import subjects
+from .timing import timed
 
 WORK = {
     "pgd": (attacks.pgd, 1000),
@@ -35,9 +35,8 @@ def on_large_images(count):
 
 
 def measure(attack, model, x):
-    start = time.perf_counter()
-    attack(model, x)
-    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    seconds, _ = timed(attack, model, x)
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
 def main():

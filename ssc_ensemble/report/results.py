@@ -103,13 +103,11 @@ class Results:
             luck = _luck_among_detectors(found)
         for row in found:
             spec = defense_named(row["defense"])
-            row["title"], row["number"] = (
-                spec.title,
-                replace(
-                    row["number"],
-                    luck=luck.get(_kind(row), np.nan),
-                    on_side_schedule=frozenset({self.on_side_schedule(spec)}),
-                ),
+            row["title"] = spec.title
+            row["number"] = replace(
+                row["number"],
+                luck=luck.get(_kind(row), np.nan),
+                on_side_schedule=frozenset({self.on_side_schedule(spec)}),
             )
             studies[row["study"], row["metric"]].append(row)
         return studies
