@@ -57,9 +57,13 @@ class Lab:
             for seed in (defenses if crossed else [lab.seed])
         ]
 
+    def side_schedule(self, spec: DefenseSpec) -> Schedule | None:
+        """The short schedule, if this defense's last member trains by it."""
+        return self.settings.side_schedule if spec.side else None
+
     def defense(self, spec: DefenseSpec) -> Defense:
         if spec.misaligned:
-            schedule = self._schedule(spec, self.settings.detector_schedule)
+            schedule = self.side_schedule(spec) or self.settings.detector_schedule
             recipe = self._recipe(spec.name, self.settings.network, schedule)
             pair = self._training(train_jobs.make_misaligned, recipe, passes=7)
             return tuple(
@@ -82,7 +86,7 @@ class Lab:
             return Job(train_jobs.put_behind, {"network": network, "filter": spec.filter})
         recipe = self._recipe("classifier", settings.network, settings.classifier_schedule)
         if spec.on_sscnet:
-            own = settings.ssc_network, self._schedule(spec, settings.ssc_schedule)
+            own = settings.ssc_network, self.side_schedule(spec) or settings.ssc_schedule
             # Where both papers use one network, it is trained once.
             if own != (recipe.architecture, recipe.schedule):
                 recipe = self._recipe("sscnets", *own)
@@ -145,7 +149,7 @@ class Lab:
     def _detector(self, spec: DefenseSpec, attackers: bool = False) -> Job:
         settings, kind = self.settings, spec.detector
         assert kind is not None
-        schedule = self._schedule(spec, settings.detector_schedule)
+        schedule = self.side_schedule(spec) or settings.detector_schedule
         epochs = schedule.epochs
         if attackers:
             epochs = settings.minor_epochs
@@ -164,10 +168,6 @@ class Lab:
         }
         passes = 2 if kind.adversarial or (kind.grid and kind.overlap) else 1
         return Job(train_jobs.make_detector, arguments, passes * epochs * self.train_count)
-
-    def _schedule(self, spec: DefenseSpec, usual: Schedule) -> Schedule:
-        """The last member's."""
-        return (self.settings.side_schedule or usual) if spec.side else usual
 
     def _recipe(self, role: str, architecture: Architecture, schedule: Schedule) -> Recipe:
         seed = zlib.crc32(f"{role} {self.seed}".encode())

@@ -37,7 +37,7 @@ class Settings:
     substitute_schedule: Schedule
     minor_epochs: int  # for the attacker's own detectors and the sweep of t
 
-    contrast_k: tuple[float, float, float]  # low, default, high
+    contrast_k: tuple[float, ...]  # the sweep, rising; the second is the default
     fgsm_eps: float
     iterative_eps: float
     comparison_fgsm_eps: float  # Table VII
@@ -133,11 +133,18 @@ _CIFAR10 = Settings(
     ssc_attack_images=100,
     full_size=False,
 )
+# With a hundred classes, CIFAR-10's Muon rate learns far more slowly.
+_CIFAR100_SCHEDULE = replace(_CIFAR_SCHEDULE, epochs=24, shift=1, muon_rate=0.012)
 _CIFAR100 = replace(
     _CIFAR10,
     dataset="cifar100",
     network=Architecture("vgg", depth=19, width=1 / 8),
-    contrast_k=(0.15, 0.25, 0.35),
+    classifier_schedule=_CIFAR100_SCHEDULE,
+    detector_schedule=_CIFAR100_SCHEDULE,
+    ssc_schedule=_CIFAR100_SCHEDULE,
+    side_schedule=replace(_CIFAR100_SCHEDULE, epochs=2),
+    # The paper's 0.15, 0.25 and 0.35 all reach the cap of half a layer.
+    contrast_k=(0.15, 0.25, 0.45, 0.55),
     gradient_target=23,
 )
 DATASETS = {row.dataset: row for row in (_MNIST, _CIFAR10, _CIFAR100)}

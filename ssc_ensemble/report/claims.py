@@ -134,7 +134,7 @@ def _diversity_claims(results: Results) -> Iterator[Claim]:
     text = "Lower CKA means less transfer, along a line fitted to four detectors"
     yield _audited(Claim(ALAM, text, gap, within(gap, low=0)), audit_gap)
 
-    low, _, high = map(str, results.settings["contrast_k"])
+    low, *_, high = map(str, results.settings["contrast_k"])
     for metric, name in (("accuracy", "accuracy"), ("mean_cka", "CKA")):
         ends = (results.one("theta5", metric, CONTRAST, setting=k) for k in (high, low))
         yield _higher(ALAM, f"A higher θ5 raises Contrast's {name}", *ends)

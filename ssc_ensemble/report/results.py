@@ -103,6 +103,8 @@ class Results:
             luck = _luck_among_detectors(found)
         for row in found:
             spec = defense_named(row["defense"])
+            # The sweep of k trains Contrast again, as a side study.
+            spec = replace(spec, side=True) if row["study"] == "theta5" else spec
             row["title"] = spec.title
             row["number"] = replace(
                 row["number"],

@@ -61,7 +61,7 @@ def _three_attackers(lab: Lab, spec: DefenseSpec) -> Study:
     budgets = (*(settings.audit_eps if spec in HEADLINE else ()), settings.comparison_eps)
     count = _image_count(lab, spec)
     # That attacker trains a detector too, which a control on the short schedule is not worth.
-    has_grey_box = spec in HEADLINE or not (spec.side and settings.side_schedule)
+    has_grey_box = spec in HEADLINE or not lab.side_schedule(spec)
     for eps in budgets:
         blind, informed = lab.attack(Method.PGD_FULL, eps), lab.attack(Method.JOINT_PGD, eps)
         yield under_attack(lab, spec, blind, Attacker.ZERO_KNOWLEDGE, count, study="audit")
